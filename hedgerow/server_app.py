@@ -49,8 +49,8 @@ def main(grid: Grid, context: Context) -> None:
 def _print_summary(result: RunResult, out: Path | None) -> None:
     for target, scores in result.metrics.get("scores", {}).items():
         kind = kind_of(result.schema)
-        key = kind.compared[0]
-        bound = "at least " if key in scores.get("lower_bounds", ()) else ""
-        print(f"{kind.formats[key].title} for {target}: {bound}{scores[key]}")
+        for key in (key for key in kind.compared if scores.get(key) is not None):
+            bound = "at least " if key in scores.get("lower_bounds", ()) else ""
+            print(f"{kind.formats[key].title} for {target}: {bound}{scores[key]}")
     if out is not None:
         print(f"The run folder is {out.absolute()}")

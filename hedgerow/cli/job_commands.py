@@ -1,6 +1,8 @@
 """The commands that ask the sites to do a job: `check`, `describe`, `train` and `evaluate`."""
 
 import json
+import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,9 +19,10 @@ if TYPE_CHECKING:
 
 # The keys of metrics.json that `evaluate` prints.
 _PRINTED = (
-    *("scores", "model_id", "all_targets", "site_scores", "withheld", "details", "validation", "subgroups"),
-    *("inclusion", "warnings", "sites", "rows_left_out", "versions", "masked", "rounds"),
+    *("scores", "meta_analysis", "evaluation", "model_id", "all_targets", "site_scores", "withheld", "details"),
+    *("validation", "subgroups", "inclusion", "warnings", "sites", "rows_left_out", "versions", "masked", "rounds"),
 )
+_of_score = partial(option, rich_help_panel="An existing score", show_default=False)
 
 
 @job_command(*options.OF_ANY_STUDY, *options.OF_TRAINING, "rows")
@@ -49,9 +52,9 @@ def describe(job: JobRequest) -> None:
     from hedgerow.report import terminal
 
     assert result.cohort is not None
+    terminal.print_description(result.cohort, result.metrics)
     terminal.print_left_out(result.metrics["left_out"])
     terminal.warn(result.metrics["warnings"])
-    terminal.print_description(result.cohort, result.metrics)
     print(f"The table is in {out / 'cohort.csv'}, and its page is {out / 'report.html'}.")
 
 
@@ -70,9 +73,9 @@ def train(job: JobRequest) -> None:
         raise RunFailed(f"{str(error).rstrip('.')}.{hint}") from error
     from hedgerow.report import terminal
 
+    terminal.print_training(metrics, str(out / "coefficients.csv"))
     terminal.print_left_out(metrics["left_out"])
     terminal.warn(metrics["warnings"])
-    terminal.print_training(metrics, str(out / "coefficients.csv"))
     if len(metrics["sites"]) > 1 and metrics["settings"]["target"]:
         where = f"its work folder, under runs/{metrics['run']}" if metrics["deployed"] else f"{out}.sites"
         print(f"Each site's adapted model, for predict --site, is in {where}. It is as private as the site's table.")
@@ -80,8 +83,13 @@ def train(job: JobRequest) -> None:
 
 
 def evaluate(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The run folder of the model.")],
-    files: Annotated[list[Path] | None, typer.Argument(help="Labelled tables, one for each site.")] = None,
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="DIR FILE...", help="The model's run folder, unless --score is given, and the tables."),
+    ] = None,
+    out: Annotated[Path | None, option("DIR", "Also write a report and metrics.json in this folder.")] = None,
+    overwrite: Annotated[bool, option(None, "Replace --out once the run has succeeded.", "--overwrite")] = False,
+    resume: Annotated[bool, option(None, "Complete the unfinished run of --out.", "--resume")] = False,
     federation: Annotated[Path | None, option("DIR", "Score at this federation's sites, not on FILES.")] = None,
     engine: Annotated[Engine, option("NAME", "embedded, or flower for `flwr run`.")] = Engine.EMBEDDED,
     site_column: Annotated[str | None, option("COL", "Split one file into a site for each value of COL.")] = None,
@@ -94,38 +102,70 @@ def evaluate(
     recode: Annotated[Many, option("COL:OLD,OLD=NEW", "Also replace these values. Repeatable.")] = None,
     derive: Annotated[Many, option("'NAME=EXPRESSION'", "Also make this column. Repeatable.")] = None,
     real: Annotated[Many, option("COL[=VALUE]", "Also accept what the check doubts. Repeatable.")] = None,
+    group: Annotated[str | None, option("COL", "Ties a patient's rows.")] = None,
     keys: Annotated[Many, option("KEY=VALUE", "Any setting, such as masking=true.", "--set")] = None,
+    score: Annotated[str | None, _of_score("COL", "Validate this column as it stands, with no model.")] = None,
+    target: Annotated[Many, _of_score("COL", "The outcome that the score predicts, of two classes.")] = None,
+    positive: Annotated[str | None, _of_score("CLASS", "The class that counts as the event.")] = None,
+    scale: Annotated[str | None, _of_score("NAME", "probability, percent or points. Default: as it seems.")] = None,
+    epsilon: Annotated[float | None, option("E", "Refused, with the reason.", hidden=True)] = None,
     wait: Wait = None,
     only: Only = None,
     quorum: Quorum = None,
 ) -> None:
-    """Score a saved model on labelled rows, overall and by site, as JSON on standard output."""
-    from hedgerow.engines.evaluation import add_remarks, evaluation_config
+    """Validate a saved model, or an existing risk score, on labelled rows: overall and by site.
+
+    Standard output gets the scores as JSON. With --out, it gets a summary instead on a terminal or with --score.
+    """
+    from hedgerow.engines.evaluation import score_config
     from hedgerow.report import terminal
+
+    flags: dict[str, Any] = {"threshold": threshold, "horizon": horizon, "where": where, "by": by, "chosen": chosen}
+    flags |= {"missing": missing, "recode": recode, "derive": derive, "real": real, "site-column": site_column}
+    flags |= {"score": score, "target": target, "positive": positive, "score-scale": scale, "epsilon": epsilon}
+    flags |= {"out": out and str(out), "overwrite": overwrite or None, "resume": resume or None, "group": group}
+    flags |= {"wait": wait, "only": only, "quorum": quorum}
+    given = {key: value for key, value in flags.items() if value is not None}
+    files, others, is_deployed = paths or [], parse_keys(keys or [], given), federation is not None
+    if score is not None:
+        config = score_config(given | others, is_deployed)
+    elif not files or target or positive:
+        raise BadInput("Give a model's run folder, which decides the target, or give --score COL and --target COL.")
+    else:
+        folder, *files = files
+        config = _model_config(folder, files, given, others, is_deployed)
+
+    metrics = JobRequest(files, config, engine is Engine.FLOWER, federation).run("evaluate").metrics
+    if out is not None and (score is not None or sys.stdout.isatty()):
+        terminal.print_evaluation(metrics)
+    else:
+        printed = {key: metrics[key] for key in _PRINTED if key in metrics}
+        with writing("standard output"):
+            print(json.dumps(printed, indent=1, allow_nan=False), flush=True)
+        terminal.print_headlines(metrics)
+    terminal.warn(metrics["warnings"])
+    if out is not None:
+        print(f"The report is {out / 'report.html'}.", file=sys.stderr)
+
+
+def _model_config(
+    folder: Path, files: list[Path], flags: dict[str, Any], keys: dict[str, Any], is_deployed: bool
+) -> dict[str, Any]:
+    from hedgerow.engines.evaluation import evaluation_config, refuse_own_folder
     from hedgerow.run_folder import load
 
     model = load(folder)
-    model.at_horizon(horizon)  # refused here, before any site is asked
-    if model.is_adapted and federation is not None:
+    model.at_horizon(flags.get("horizon"))  # refused here, before any site is asked
+    refuse_own_folder(folder, (flags | keys).get("out"))
+    if model.is_adapted and is_deployed:
         raise BadInput(
             f"The model in {folder} is adapted to one site's labels, so it is not sent to other sites. Score it on "
             "a FILE, or score the joint model at the federation."
         )
-    flags: dict[str, Any] = {"threshold": threshold, "horizon": horizon, "where": where, "by": by, "chosen": chosen}
-    flags |= {"missing": missing, "recode": recode, "derive": derive, "real": real, "site-column": site_column}
-    flags |= {"wait": wait, "only": only, "quorum": quorum}
-    given = {key: value for key, value in flags.items() if value is not None}
-    config = evaluation_config(model, given, parse_keys(keys or [], given), is_deployed=federation is not None)
-    config["model"] = str(folder.absolute())
-    if files and len(files) == 1 and "site-column" not in config:
+    config = evaluation_config(model, flags, keys, is_deployed) | {"model": str(folder.absolute())}
+    if len(files) == 1 and "site-column" not in config:
         config["site-column"] = _saved_site_column(model, files[0], config)
-
-    metrics = JobRequest(files or [], config, engine is Engine.FLOWER, federation).run("evaluate").metrics
-    add_remarks(metrics, model)
-    terminal.warn(metrics["warnings"])
-    printed = {key: metrics[key] for key in _PRINTED if key in metrics}
-    with writing("standard output"):
-        print(json.dumps(printed, indent=1, allow_nan=False), flush=True)
+    return config
 
 
 def _saved_site_column(model: "Model", file: Path, config: dict[str, Any]) -> str | None:

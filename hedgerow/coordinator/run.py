@@ -23,7 +23,7 @@ from hedgerow.coordinator.transport import Missing, keys_of
 from hedgerow.errors import BadInput, RunFailed, listing
 from hedgerow.exchange.protocol import Hello, digest_of
 from hedgerow.exchange.versions import Versions
-from hedgerow.jobs import JOBS
+from hedgerow.jobs import job_for
 from hedgerow.jobs.results import RunResult
 from hedgerow.messages import Parts
 from hedgerow.models.base import journal_revision
@@ -103,7 +103,7 @@ class _CoordinatedRun:
 
     def _prepare(self) -> Parts:
         """Save the run's start. Returns what goes with every message."""
-        launch, job = self.launch, JOBS[self.launch.job]
+        launch, job = self.launch, job_for(self.launch.job, self.settings)
         if job.needs_model and launch.model is None:
             raise BadInput(f"The job {launch.job!r} needs the key 'model', a run folder.")
         extras = {"model": pack(run_folder.load(str(launch.model)))} if job.needs_model else {}
@@ -141,8 +141,10 @@ class _CoordinatedRun:
         saved.admit(members, hashlib.sha256(graph.linked.tobytes()).hexdigest())
         if self.out is not None:
             revisions = [journal_revision(settings.method), *(member.revision for member in members.members)]
+            revisions += [hashlib.sha256(model).hexdigest() for model in extras.values()]
             if saved.adopt(digest_of(revisions)):
-                self.say("Another version of the code began this run, so it starts again from round 1.")
+                what = "the code or of the model" if extras else "the code"
+                self.say(f"Another version of {what} began this run, so it starts again from round 1.")
         session = Session(grid, settings, self.hello, members, saved, self.out, self.say, start + members.waited)
         session.patient = wait > 0
         strategies = rounds.strategies_of(session, graph)
@@ -157,7 +159,7 @@ class _CoordinatedRun:
     def _versions(self) -> Versions:
         """Give the versions that each site must have: the protocol's, and those of the run's method and baselines."""
         method = self.settings.method
-        uses_method = JOBS[self.launch.job].uses_method
+        uses_method = job_for(self.launch.job, self.settings).uses_method
         return Versions.of([method, *method_named(method).baselines.values()] if uses_method else [])
 
     def _dismiss(self, final: bool) -> None:

@@ -196,7 +196,7 @@ def message_sizes(columns: int, rows: int) -> list[int]:
 
 
 def count_numbers(
-    site: Site, table: Table, groups: Groups, columns: Sequence[NumberColumn], budget: int
+    site: Site, table: Table, groups: Groups, columns: Sequence[NumberColumn], budget: int, asks_kinds: bool = True
 ) -> list[Distribution]:
     """Find the distribution of each column, in three rounds.
 
@@ -210,6 +210,8 @@ def count_numbers(
         The columns to count.
     budget
         About the most pieces that one column is cut into at a time.
+    asks_kinds
+        Whether the sites may learn exactly if any value is negative or has decimals. If not, they assume so.
 
     Returns
     -------
@@ -232,10 +234,15 @@ def count_numbers(
         weights = row_weights(groups, len(table))
         return [count(place, numbers_of(table, *column), weights) for place, column in enumerate(columns)]
 
+    def find_kinds() -> Booleans:
+        if not asks_kinds:
+            return np.array([np.ones_like(_facts(table, column)) for column in columns])
+        return site.anywhere("kinds of number", lambda: np.array([_facts(table, column) for column in columns]))
+
     def count_magnitudes() -> list[_Progress]:
         counts, facts = site.together(
             lambda: sum_units(site, "magnitudes", groups, lambda: each_column(lambda _, *own: _first_counts(*own))),
-            lambda: site.anywhere("kinds of number", lambda: np.array([_facts(table, column) for column in columns])),
+            find_kinds,
         )
         return [_first_progress(*own, noise, budget) for own in zip(counts, facts, strict=True)]
 

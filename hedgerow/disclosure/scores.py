@@ -82,6 +82,26 @@ def pull_of_crowd(scores: Floats, floor: Floor) -> Floats:
     return np.asarray(0.0 - deviations * excess / np.maximum(distances, 1e-300))
 
 
+def limits_of_crowd(low: Floats, high: Floats, counts: Floats, floor: Floor, noise: float) -> tuple[float, float]:
+    """Give the limits to which `pull_of_crowd` would draw the whole network's values, from a histogram of them.
+
+    `low` and `high` are the ends of its cells, and `noise` is that of each count.
+
+    >>> cells = np.array([0.0, 1.0, 90.0])
+    >>> limits_of_crowd(cells, cells, np.array([30.0, 20.0, 1.0]), Floor(3), 0)
+    (-4.0, 4.0)
+    """
+    if floor.least <= 1 and not noise:
+        return -math.inf, math.inf
+    middle = int(np.searchsorted(np.cumsum(counts), counts.sum() / 2))
+    median = float(low[middle] + high[middle]) / 2
+    distances = np.maximum(high - median, median - low)
+    furthest_first = np.argsort(-distances, kind="stable")
+    crowd = min(max(_CROWD, floor.threshold(noise)), counts.sum() / 2)
+    reach = _FARTHEST * float(distances[furthest_first][np.searchsorted(np.cumsum(counts[furthest_first]), crowd)])
+    return median - reach, median + reach
+
+
 @dataclass(frozen=True)
 class Shown:
     """How the counts behind one set of scores are shown. Make it with `of`.

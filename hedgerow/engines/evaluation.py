@@ -1,11 +1,11 @@
-"""What `hedgerow evaluate` and the function `evaluate` do before and after the sites score a model."""
+"""What `hedgerow evaluate` and the function `evaluate` do before the sites score a model or a column."""
 
+from pathlib import Path
 from typing import Any
 
 from hedgerow.disclosure.floor import strictest
 from hedgerow.errors import BadInput, listing
 from hedgerow.models.model import Model
-from hedgerow.report.cautions import cautions
 from hedgerow.settings.common import DEFAULT_FLOOR
 
 _FIXED_BY_THE_MODEL = ("method", "outcome", "target", "event", "censored", "positive", "derive", "job", "model")
@@ -31,6 +31,8 @@ def evaluation_config(model: Model, flags: dict[str, Any], keys: dict[str, Any],
     """
     if not model.schema.targets:
         raise BadInput("The model was trained without a target, so it has nothing to be scored on.")
+    if "epsilon" in flags | keys:
+        raise BadInput("Differential privacy covers train and describe, and not evaluate. Leave out --epsilon.")
     fixed = [key for key in keys if key in _FIXED_BY_THE_MODEL]
     if fixed:
         raise BadInput(f"The saved model decides {listing(fixed)}. Leave that out of --set, or train another model.")
@@ -49,12 +51,12 @@ def evaluation_config(model: Model, flags: dict[str, Any], keys: dict[str, Any],
     return config
 
 
-def add_remarks(metrics: dict[str, Any], model: Model) -> None:
-    """Add to an evaluation's metrics what only its caller knows of the model, and what to bear in mind."""
-    metrics["validation"]["adapted"] = model.is_adapted
-    metrics["warnings"] += cautions(metrics)
-    if model.settings.where and not metrics["settings"]["where"]:
-        metrics["warnings"].append(
-            f"The model was trained where {listing(model.settings.where)}, and every row was scored. Give the same "
-            "--where to score only such rows."
-        )
+def score_config(keys: dict[str, Any], is_deployed: bool) -> dict[str, Any]:
+    """Complete the keys of a run that validates an existing score. As with a model, own files need no noise."""
+    return keys if is_deployed else {"perturb": False} | keys
+
+
+def refuse_own_folder(model_folder: Path, out: str | None) -> None:
+    """Refuse, with `BadInput`, to write an evaluation over the model that it scores."""
+    if out and Path(out).resolve() == model_folder.resolve():
+        raise BadInput(f"--out is {out}, the model's own folder, which would be replaced. Choose another.")

@@ -10,7 +10,7 @@ import pandas as pd
 
 from hedgerow.data.table import Source
 from hedgerow.engines.embedded import Sources, run_job
-from hedgerow.engines.evaluation import add_remarks, evaluation_config
+from hedgerow.engines.evaluation import evaluation_config, refuse_own_folder, score_config
 from hedgerow.errors import BadInput
 from hedgerow.estimators import inputs
 from hedgerow.estimators.base import explaining_options
@@ -54,40 +54,50 @@ def describe(data: Source | Sources, sites: Any = None, **settings: Any) -> pd.D
     return _with_metrics(cell_table(result.cohort.cells, "group"), result.metrics)
 
 
-def evaluate(model: Any, data: Source | Sources, sites: Any = None, **settings: Any) -> pd.DataFrame:
-    """Score a model on labelled rows, as `hedgerow evaluate` does.
+def evaluate(
+    model: Any = None, data: Source | Sources | None = None, sites: Any = None, **settings: Any
+) -> pd.DataFrame:
+    """Validate a model, or an existing risk score, on labelled rows, as `hedgerow evaluate` does.
 
     Parameters
     ----------
     model
-        A run folder's path, what `hedgerow.load` returns, or a fitted estimator.
+        A run folder's path, what `hedgerow.load` returns, or a fitted estimator. With `score`, leave it out.
     data, sites
         As for `describe`. The rows hold the model's targets, under the names that it was trained with.
     **settings
-        Any of the command's options, such as `by="sex"` or `threshold=0.2`.
+        Any of the command's options, such as `by="sex"` or `threshold=0.2`. `score` and `target` name an existing score
+        and its outcome, and `scale` says what the score holds. `out` writes a report too.
 
     Returns
     -------
     DataFrame
         A line for each `target` and `group`: `all`, each site as `site=NAME`, and each subgroup as `COL=VALUE`. It has
         the `rows`, and each score with its 95% interval as `SCORE_lower` and `SCORE_upper`. A withheld figure is NaN.
-        `attrs["metrics"]` holds all that the command prints.
+        From three sites, the group `average site` has their meta-analysis, and `new site` its prediction interval.
+        `attrs["metrics"]` holds what `metrics.json` does.
 
     Raises
     ------
     BadInput
         If the model, a setting or a table is refused.
+
+    Examples
+    --------
+    >>> rows = pd.DataFrame({"risk": [0.2] * 100 + [0.6] * 100, "died": [0] * 80 + [1] * 80 + [0] * 40})
+    >>> evaluate(rows, score="risk", target="died")[["group", "rows", "auc"]].round(2).to_numpy().tolist()
+    [['all', 200, 0.71]]
     """
-    model = load(model) if isinstance(model, str | PathLike) else getattr(model, "model_", model)
-    if not isinstance(model, Model):
-        raise BadInput("evaluate needs a run folder, a loaded model or an estimator that has been fitted.")
     keys = _keys(settings)
-    rules: dict[str, Any] = {key: keys.pop(key) for key in ("missing", "recode", "derive", "real") if key in keys}
-    with TemporaryDirectory() as folder:  # a run reads its model from a folder
-        write_model(model, Path(folder))
-        config = evaluation_config(model, rules, keys, is_deployed=False) | {"model": folder}
-        metrics = _run("evaluate", data, sites, config).metrics
-    add_remarks(metrics, model)
+    if "score" in keys:
+        if (model is None) == (data is None):
+            raise BadInput("With score=, evaluate takes no model. Give it the rows alone, and any sites as sites=.")
+        keys = {"score-scale" if key == "scale" else key: value for key, value in keys.items()}
+        metrics = _run(
+            "evaluate", model if data is None else data, sites, score_config(keys, is_deployed=False)
+        ).metrics
+    else:
+        metrics = _score_model(model, data, sites, keys)
 
     sheets = {"all": metrics}
     if len(metrics["site_scores"]) > 1:
@@ -99,7 +109,28 @@ def evaluate(model: Any, data: Source | Sources, sites: Any = None, **settings: 
         for target in metrics["scores"]
         for group, sheet in sheets.items()
     ]
+    for target, pooled in metrics.get("meta_analysis", {}).items():
+        values = {key: each["value"] for key, each in pooled.items()}
+        for group, ends in (("average site", "interval"), ("new site", "prediction_interval")):
+            intervals = {key: each[ends] for key, each in pooled.items()}
+            lines.append({"target": target, "group": group} | _figures(values | {"intervals": intervals}))
     return _with_metrics(pd.DataFrame(lines), metrics)
+
+
+def _score_model(model: Any, data: Source | Sources | None, sites: Any, keys: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(model, str | PathLike):
+        refuse_own_folder(Path(model), keys.get("out"))
+    model = load(model) if isinstance(model, str | PathLike) else getattr(model, "model_", model)
+    if not isinstance(model, Model) or data is None:
+        raise BadInput(
+            "evaluate needs a run folder, a loaded model or an estimator that has been fitted, and then the rows. For "
+            "an existing score, give the rows with score= and target=."
+        )
+    rules: dict[str, Any] = {key: keys.pop(key) for key in ("missing", "recode", "derive", "real") if key in keys}
+    with TemporaryDirectory() as folder:  # a run reads its model from a folder
+        write_model(model, Path(folder))
+        config = evaluation_config(model, rules, keys, is_deployed=False) | {"model": folder}
+        return _run("evaluate", data, sites, config).metrics
 
 
 def _keys(settings: dict[str, Any]) -> dict[str, Any]:

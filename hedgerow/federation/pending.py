@@ -22,6 +22,7 @@ _JOBS = {
     "every site get the model.",
     "check": "Compare the sites' tables, as a dry run for predicting {targets}. No model is trained.",
     "evaluate": "Score the coordinator's model {model} on this site's labels of {targets}.",
+    "score": "Compare the column {score} with this site's labels of {targets}. No model is trained.",
     "describe": "Describe the sites' rows taken together, column by column. No model is trained.",
 }
 _RISK = (
@@ -79,7 +80,8 @@ def _parts(request: ApprovalRequest, config: SiteConfig, last: ApprovalRequest |
     words = {"targets": _names(settings["target"]) or "nothing", "method": settings["method"]}
     if request.risk:
         yield "RISK", f"{request.risk} {_RISK}"
-    yield "Job", _JOBS.get(terms.job, terms.job).format(model=request.model_id or terms.model[:12], **words)
+    job = _JOBS.get("score" if settings.get("score") else terms.job, terms.job)
+    yield "Job", job.format(model=request.model_id or terms.model[:12], score=repr(settings.get("score")), **words)
     for rule in settings.get("derive", ()):
         yield "Derives", f"The column {rule!r}."
     if settings.get("where"):

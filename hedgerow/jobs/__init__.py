@@ -6,6 +6,7 @@ from hedgerow.jobs.check.job import check_sites
 from hedgerow.jobs.describe.job import describe_rows, described_table
 from hedgerow.jobs.estimate import estimate_effects
 from hedgerow.jobs.evaluate import evaluate_model
+from hedgerow.jobs.existing_score import evaluate_score, with_score
 from hedgerow.jobs.job import Job
 from hedgerow.jobs.private.describing import describe_privately
 from hedgerow.jobs.private.training import train_privately
@@ -17,7 +18,18 @@ JOBS = {
     "train": Job("train", train_model, writes_folder=True, totals="noisy"),
     "estimate": Job("train", estimate_effects, writes_folder=True),
     "check": Job("check", check_sites, totals="nothing", allows_for=DESIGN_KEYS),
-    "evaluate": Job("evaluate", evaluate_model, reads="evaluation-data", needs_model=True, has_own_tables=True),
+    "evaluate": Job(
+        "evaluate", evaluate_model, reads="evaluation-data", needs_model=True, writes_folder=True, has_own_tables=True
+    ),
+    "score": Job(
+        "evaluate",
+        evaluate_score,
+        reads="evaluation-data",
+        writes_folder=True,
+        uses_method=False,
+        totals="noisy",
+        roles=with_score,
+    ),
     "describe": Job(
         "describe", describe_rows, writes_folder=True, uses_method=False, has_own_tables=True, roles=described_table
     ),
@@ -39,6 +51,8 @@ def job_for(name: str, settings: Settings) -> Job:
     derivations(settings.derive)  # for its refusals, before any file is read
     if settings.epsilon is not None:
         job = PRIVATE_JOBS[name]
+    elif settings.score:
+        job = JOBS["score"]
     else:
         job = JOBS["estimate" if name == "train" and settings.estimates_effects else name]
     for key in DESIGN_KEYS:

@@ -208,7 +208,7 @@ class Job:
         return replace(cast(JobResult, result), inclusion=inclusion)
 
     def folder(self, launch: Launch, run_id: int, embedded: bool) -> Path | None:
-        """Say where the result is saved. Only a caller in the same process can take it without a folder."""
-        if not self.writes_folder or (embedded and launch.out is None):
+        """Say where the result is saved. An evaluation needs no folder, and nor does a caller in the same process."""
+        if not self.writes_folder or (launch.out is None and (embedded or self.name == "evaluate")):
             return None
         return Path(launch.out or f"runs/flower-{run_id}")

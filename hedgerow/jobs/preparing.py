@@ -70,11 +70,14 @@ def include_rows(
     where = table.settings.where
 
     def admit_choice() -> None:
-        used = (only or labelled_rows)(table)
+        used, score = (only or labelled_rows)(table), table.settings.score
+        if score:
+            used = used & table.filled(score)
         if where:
             admit_criteria(site, table, used)
         if inputs.counts_sites and (where or (only and plan)):
-            way_out = f"Widen {listing(where)}" if where else _ONLY_COMPLETE
+            if_incomplete = f"More sites need values of the --score {score!r}" if score else _ONLY_COMPLETE
+            way_out = f"Widen {listing(where)}" if where else if_incomplete
             count_contributors(site, table, used, inputs.limits, way_out)
 
     def compare() -> bool:

@@ -19,7 +19,8 @@ if TYPE_CHECKING:  # the jobs that define these also return the records below
     from hedgerow.jobs.check import Findings
     from hedgerow.jobs.describe.cohort import Cohort
 
-DesignName = Literal["folds", "hold-out", "leave-site-out", "none", "saved model", "private hold-out"]
+DesignName = Literal["folds", "hold-out", "leave-site-out", "none", "saved model", "existing score", "private hold-out"]
+EXTERNAL = ("saved model", "existing score")  # the designs that score what the run did not fit
 Verdict = Literal["gain", "loss", "mixed", "no detectable gain", "not measured"]
 
 
@@ -166,6 +167,8 @@ class Validation:
         For each target of classes, how often its most confident labels may be wrong.
     notes
         Sentences about which rows were scored.
+    is_adapted
+        Whether a saved model is one that was adapted to a site.
     """
 
     design: DesignName
@@ -181,6 +184,7 @@ class Validation:
     joining: dict[str, Joining] = field(default_factory=dict)
     bounds: dict[str, ErrorBound] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    is_adapted: bool = False
 
 
 @record
@@ -222,8 +226,8 @@ class JobResult:
         The cohort table of `describe`, the figures that go with it, and the curves of each follow-up time.
     validation
         The model's scores.
-    scored_model_id
-        The id of the saved model that `evaluate` scored.
+    scored_model_id, score
+        The id of the saved model that `evaluate` scored, or what it found of an existing score.
     inclusion
         The rows that `--where` kept and left out.
     estimates, complete_rows
@@ -246,6 +250,7 @@ class JobResult:
     survival: Json | None = None
     validation: Validation | None = None
     scored_model_id: str | None = None
+    score: Json | None = None
     inclusion: Inclusion | None = None
     estimates: dict[str, Estimates] = field(default_factory=dict)
     complete_rows: CompleteRows | None = None

@@ -34,6 +34,7 @@ from hedgerow.numerics.threads import aside
 from hedgerow.settings import Settings
 
 _GREETING = Release("column names, types and units", "names")
+_OF_A_SCORE = ("score", "score-scale", "derive", "recode", "missing")  # the keys that decide its values
 
 
 class OrdinaryRun(SiteRun):
@@ -41,16 +42,17 @@ class OrdinaryRun(SiteRun):
 
     @cached_property
     def perturbation(self) -> Perturbation | None:
-        """Each model that is sent gets other noise, as does each threshold and horizon.
+        """Each model or score that is evaluated gets other noise, as does each threshold and horizon.
 
         The same term would otherwise get the same. Two models could then be made whose totals are equal only if one
         person's outcome is as guessed.
         """
         settings = self.site.settings
         noise = self.site.perturbation() if settings.perturb else None
-        if noise is None or noise.rehearsed or not self.site.job.needs_model:
+        if noise is None or noise.rehearsed or self.site.job.name != "evaluate":
             return noise
-        asked = repr((settings.threshold, settings.horizon)).encode() + self.parts["model"]
+        asked, config = repr((settings.threshold, settings.horizon)).encode(), settings.as_config()
+        asked += repr([*map(config.get, _OF_A_SCORE)]).encode() if settings.score else self.parts["model"]
         return replace(noise, secret=hmac.digest(noise.secret, asked, "sha256"))
 
     @property

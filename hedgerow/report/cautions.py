@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from hedgerow.errors import listing
 from hedgerow.formatting import counted, fixed, percent
-from hedgerow.jobs.results import Validation
+from hedgerow.jobs.results import EXTERNAL, Validation
 from hedgerow.numerics.intervals import NORMAL_QUANTILE, Json
 from hedgerow.outcomes import KINDS
 from hedgerow.outcomes.scorer import FEW_EVENTS
@@ -30,6 +30,7 @@ _FALSE_ALARM_RATE = 0.05  # of miscalibration, for a run, over all its sites and
 # Held-out scores of mere noise tend to fall a little under a half, so a site's AUC must be clearly under it: below
 # this value, and by twice its 95% margin.
 _REVERSED_AUC = 0.35
+_REVERSED_SCORE = 0.45  # nothing is held out from an existing score
 
 # Past these, a warning counts what it does not name.
 _MOST_TARGETS = 3
@@ -43,6 +44,13 @@ def score_warnings(validation: Validation, settings: Settings) -> list[str]:
 
 
 def _worse_than_chance(validation: Validation) -> list[str]:
+    aucs = {target: scores.get("auc") for target, scores in validation.overall.scores.items()}
+    backwards = [target for target, auc in aucs.items() if auc is not None and auc < _REVERSED_SCORE]
+    if backwards and validation.design == "existing score":
+        return [
+            f"Higher values of the score go with fewer events of {listing(backwards)}. If that is how it is meant, "
+            "turn it round with --derive, as in 'risk=-SCORE' or 'risk=1-SCORE', or name the event with --positive."
+        ]
     reversed_sites: dict[str, list[str]] = {}
     for site, sheet in validation.sites.items():
         for target, scores in sheet.scores.items() if sheet else ():
@@ -181,7 +189,8 @@ def _site_effect(metrics: Json, target: str) -> str:
 
 def _low_sensitivity(metrics: Json, target: str) -> str:
     sensitivity = metrics["scores"][target].get("sensitivity")
-    if sensitivity is None or sensitivity >= _LOW_SENSITIVITY:
+    decides_nothing = metrics["validation"]["design"] == "existing score" and not metrics["settings"]["threshold"]
+    if sensitivity is None or sensitivity >= _LOW_SENSITIVITY or decides_nothing:
         return ""
     found = f"only {percent(sensitivity, 0)}" if sensitivity else "none"
     return (
@@ -200,15 +209,29 @@ def miscalibrated_sites(metrics: Json, target: str) -> dict[str, str]:
     dict
         The key of the score that is furthest off at each such site. The worst site comes first.
     """
-    is_saved_model = metrics["validation"]["design"] == "saved model"
-    if len(metrics["site_scores"]) == 1 and not is_saved_model:
+    is_external = metrics["validation"]["design"] in EXTERNAL
+    if len(metrics["site_scores"]) == 1 and not is_external:
         return {}  # the model was calibrated on this very site
     # Where the labels are noise, the folds' models differ mostly by what they left out, which gives a negative slope.
     ranking = metrics["scores"][target]["intervals"].get("auc_within_sites")
-    has_slope = is_saved_model or (ranking and ranking[0] > 0.5)
+    has_slope = is_external or (ranking and ranking[0] > 0.5)
     tested = list(_CALIBRATION) if has_slope else ["calibration_intercept"]
+    return _faults(_site_scores(metrics, target), tested, len(metrics["scores"]))
 
-    sites, tests = _site_scores(metrics, target), []
+
+def is_miscalibrated(metrics: Json, target: str) -> bool:
+    """Say whether the probabilities of a saved model or an existing score are off over all the rows."""
+    return bool(_overall_fault(metrics, target))
+
+
+def _overall_fault(metrics: Json, target: str) -> str:
+    if metrics["validation"]["design"] not in EXTERNAL:
+        return ""
+    return _faults({"": metrics["scores"][target]}, list(_CALIBRATION), len(metrics["scores"])).get("", "")
+
+
+def _faults(sites: dict[str, Json], tested: list[str], targets: int) -> dict[str, str]:
+    tests = []
     for site, scores in sites.items():
         for key in tested:
             ideal, tolerance = _CALIBRATION[key]
@@ -216,7 +239,7 @@ def miscalibrated_sites(metrics: Json, target: str) -> dict[str, str]:
             if interval and abs(scores[key] - ideal) >= tolerance:
                 error = (interval[1] - interval[0]) / (2 * NORMAL_QUANTILE)
                 tests.append((abs(scores[key] - ideal) / error, site, key))
-    test_count = len(_CALIBRATION) * max(len(sites), 1) * len(metrics["scores"])
+    test_count = len(_CALIBRATION) * max(len(sites), 1) * targets
     critical = -ndtri(_FALSE_ALARM_RATE / 2 / test_count)
     faults: dict[str, str] = {}
     for statistic, site, key in sorted(tests, reverse=True):
@@ -227,26 +250,35 @@ def miscalibrated_sites(metrics: Json, target: str) -> dict[str, str]:
 
 def _miscalibrated_classes(metrics: Json, target: str) -> str:
     faults, scores = miscalibrated_sites(metrics, target), _site_scores(metrics, target)
-    if not faults:
+    overall = _overall_fault(metrics, target)
+    if not faults and not overall:
         return ""
     worst, others = list(faults)[:_MOST_DESCRIBED_SITES], list(faults)[_MOST_DESCRIBED_SITES:]
     described = [f"{site!r} ({_calibration_fault(scores[site], faults[site])})" for site in worst]
     if others:
         described.append(listing(others, most=4))
-    if metrics["validation"].get("adapted"):
+    places = [f"at {', '.join(described)}"] if faults else []
+    if overall and (len(metrics["site_scores"]) > 1 or not faults):
+        places.insert(0, f"over all the rows ({_calibration_fault(metrics['scores'][target], overall)})")
+    is_score = metrics["validation"]["design"] == "existing score"
+    if is_score:
+        remedy = "Recalibrate it before its values are read as risks there."
+    elif metrics["validation"].get("adapted"):
         remedy = "It is already adapted to one site. Run `hedgerow adapt` again, on more of this site's labels."
     else:
         command = "hedgerow adapt" if metrics["validation"]["design"] == "saved model" else "predict --site"
         remedy = f"Use the model that is adapted to the site, with `{command}`."
-    return f"The model is miscalibrated for {target!r} at {', '.join(described)}. {remedy}"
+    return f"The {'score' if is_score else 'model'} is miscalibrated for {target!r} {', and '.join(places)}. {remedy}"
 
 
 def _calibration_fault(scores: Json, key: str) -> str:
     if key == "calibration_slope":
         return f"too {'extreme' if scores[key] < 1 else 'cautious'}, with a slope of {fixed(scores[key], 2)}"
     predicted = percent(scores["mean_probability"], 0)
-    if scores["events"] is None:
+    if "sensitivity" not in scores:
         return f"{predicted} confident, {percent(scores['accuracy'], 0)} right"
+    if scores["events"] is None:
+        return f"{predicted} predicted, and few events"
     return f"{predicted} predicted, {percent(scores['events'] / scores['rows'], 0)} observed"
 
 

@@ -20,9 +20,39 @@ def of_training(metrics: Json, model: Model) -> dict[str, str]:
     return _paragraphs(
         Data=_data(metrics, model),
         Model=[*about_model, _network(metrics)],
-        Validation=_validation(metrics, kind),
+        Validation=[*_validation(metrics, kind), *_meta_analysis(metrics)],
         Baselines=_baselines(metrics, kind),
     )
+
+
+def of_evaluation(metrics: Json) -> dict[str, str]:
+    """Say on which rows a saved model or an existing score was scored, and how."""
+    settings, evaluated = metrics["settings"], metrics["evaluation"]
+    subject = f"The score {evaluated['column']!r}" if "column" in evaluated else "The saved model"
+    analysis = [f"{subject} was scored as it stands. Nothing was refitted, and no rows were pooled."]
+    if any(scores.get("calibration_intercept") is not None for scores in metrics["scores"].values()):
+        analysis.append(
+            "The calibration slope is that of a logistic regression of the outcome on the predicted log-odds, and the "
+            "calibration intercept is that regression's with the slope held at 1."
+        )
+    noise = ", and include the noise on the sums" if settings["perturb"] else ""
+    analysis.append(f"The 95% intervals take {'groups' if settings['group'] else 'rows'} as independent{noise}.")
+    if "column" not in evaluated:
+        analysis.append("Nothing checked that the rows were new to the model.")
+    return _paragraphs(
+        Data=[*_source(metrics, metrics["validation"]["rows"]), *_rules(settings)],
+        Analysis=[*analysis, *_meta_analysis(metrics), _network(metrics)],
+    )
+
+
+def _meta_analysis(metrics: Json) -> list[str]:
+    if "meta_analysis" not in metrics:
+        return []
+    return [
+        "The sites' scores were pooled by a random-effects meta-analysis, with Paule and Mandel's variance between "
+        "sites and Student's t for the 95% confidence and prediction intervals. An AUC or a C-index was pooled on the "
+        "logit scale, and a ratio or an RMSE on the log scale."
+    ]
 
 
 def of_private_training(metrics: Json, model: Model) -> dict[str, str]:

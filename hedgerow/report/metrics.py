@@ -6,15 +6,19 @@ The pages and the terminal read only these keys, so the file holds every number 
 from dataclasses import asdict
 
 from hedgerow.jobs.patients import grouping_notice
-from hedgerow.jobs.results import Comparison, Gain, Importance, JobResult, Joining, ScoreSheet, Validation
+from hedgerow.jobs.results import EXTERNAL, Comparison, Gain, Importance, JobResult, Joining, ScoreSheet, Validation
 from hedgerow.models.error_bound import ErrorBound
+from hedgerow.models.model import Model
+from hedgerow.models.response_curves import response_curves
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes import kind_of
 from hedgerow.regression.estimates import Estimates
-from hedgerow.report.cautions import score_warnings
+from hedgerow.report.across_sites import meta_analysis
+from hedgerow.report.cautions import cautions, score_warnings
 from hedgerow.settings import Settings
 
 _ERROR_RATES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3)  # at which the report says how many labels are accepted
+_MOST_CURVES, _MOST_TARGETS_WITH_CURVES = 6, 3
 
 
 def metrics_of(result: JobResult, settings: Settings) -> Json:
@@ -32,11 +36,18 @@ def metrics_of(result: JobResult, settings: Settings) -> Json:
     metrics: Json = {key: part for key, part in parts.items() if part}
     if result.validation is not None:
         metrics |= validation_metrics(result.validation, kind_of(result.schema).rise_name)
+        if result.model and result.validation.importance and not result.estimates:
+            metrics["response_curves"] = _response_curves(result.model, result.validation.importance)
     metrics["left_out"] = {name: str(why) for name, why in result.schema.left_out.items()}
     metrics["warnings"] = _warnings(result, settings)
     metrics["settings"] = result.model.config if result.model else settings.as_config()
     if result.grouped_by:
         metrics["settings"] = metrics["settings"] | {"group": result.grouped_by}
+    if (
+        result.validation is not None and result.validation.design in EXTERNAL
+    ):  # these scores are all that the run is for
+        metrics["evaluation"] = result.score or {"model_id": result.scored_model_id}
+        metrics["warnings"] += cautions(metrics)
     return metrics
 
 
@@ -49,6 +60,12 @@ def _warnings(result: JobResult, settings: Settings) -> list[str]:
     of_data = result.findings.warnings if result.findings else ()
     # A study is read for its estimates, so their faults come first.
     return [*of_job, *of_data] if result.estimates else [*of_data, *of_job]
+
+
+def _response_curves(model: Model, importance: dict[str, Importance]) -> Json:
+    """Draw the curves of the first few targets' most important columns."""
+    columns = {name: [each.column for each in own.columns[:_MOST_CURVES]] for name, own in importance.items()}
+    return response_curves(model.schema, model.predictor, dict(list(columns.items())[:_MOST_TARGETS_WITH_CURVES]))
 
 
 def _estimates(estimates: Estimates) -> Json:
@@ -64,7 +81,9 @@ def _estimates(estimates: Estimates) -> Json:
 def validation_metrics(validation: Validation, rise_name: str) -> Json:
     """Give the keys about a model's scores. `rise_name` is the key of a column's importance."""
     design: Json = {"design": validation.design}
-    if validation.design not in ("saved model", "private hold-out"):  # these have no folds
+    if validation.design in EXTERNAL:
+        design["adapted"] = validation.is_adapted
+    elif validation.design != "private hold-out":
         design["notes"] = list(validation.notes)
     metrics = sheet_metrics(validation.overall) | {"validation": design}
     if validation.fits:
@@ -74,6 +93,9 @@ def validation_metrics(validation: Validation, rise_name: str) -> Json:
         design |= {name: asdict(fit) for name, fit in validation.baseline_fits.items()}
         metrics["site_scores"] = {name: sheet and sheet_metrics(sheet) for name, sheet in validation.sites.items()}
         metrics["withheld"] = validation.withheld
+    pooled = meta_analysis(validation)
+    if pooled:
+        metrics["meta_analysis"] = pooled
     if validation.subgroups:
         metrics["subgroups"] = {
             column: {value: scores and {"scores": scores} for value, scores in subgroups.items()}

@@ -1,4 +1,4 @@
-"""Builds the four kinds of `report.html`. Each is a header and a list of sections.
+"""Builds the five kinds of `report.html`. Each is a header and a list of sections.
 
 A page is one file that needs no network and runs no script. Everything in it that came from a user's file or from
 another machine is escaped. Importing this module loads Jinja, so callers import it only when they write a page.
@@ -13,13 +13,14 @@ from jinja2 import DictLoader, Environment, StrictUndefined, Template
 from markupsafe import Markup
 
 from hedgerow import formatting
+from hedgerow.data.schema import Schema
 from hedgerow.formatting import counted
 from hedgerow.jobs.describe.cohort import Cohort
 from hedgerow.models.model import Model
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import OutcomeKind
-from hedgerow.report import cohort_table, methods, plots, tables, wording
+from hedgerow.report import cohort_table, headlines, methods, plots, score_plots, tables, wording
 from hedgerow.report.cautions import cautions
 from hedgerow.report.sections import site
 from hedgerow.report.sections.cohort import BY_SITE, COHORT, SURVIVAL
@@ -28,7 +29,7 @@ from hedgerow.report.sections.frame import FRAME, STYLE, Section
 from hedgerow.report.sections.joining import JOINING
 from hedgerow.report.sections.parts import MOST_ROWS, MOST_TARGETS, PARTS
 from hedgerow.report.sections.run import AUDIT, METHODS, NETWORK, PRIVACY, WARNINGS
-from hedgerow.report.sections.scores import NOISY_SCORES, SUBGROUPS, held_out_scores
+from hedgerow.report.sections.scores import COLUMNS, NOISY_SCORES, SUBGROUPS, scores_by_site, summary
 
 _MOST_TARGETS_IN_A_TITLE = 3
 
@@ -43,7 +44,9 @@ _ENVIRONMENT = Environment(
 )
 _ENVIRONMENT.globals.update(
     cohort_table=cohort_table,
+    headlines=headlines,
     plots=plots,
+    score_plots=score_plots,
     tables=tables,
     wording=wording,
     counted=counted,
@@ -74,17 +77,18 @@ def model_page(metrics: Json, model: Model) -> str:
 
 
 def _training_page(metrics: Json, model: Model) -> str:
-    """Put first what the run was for: a study's estimates, or else the answer on joining."""
-    schema, is_study = model.schema, "coefficients" in metrics
-    scores = []
-    if metrics["scores"]:
-        scores.append(held_out_scores(metrics["settings"]["outcome"]))
-    if "subgroups" in metrics:
-        scores.append(SUBGROUPS)
+    """Put first what the run was for: a study's estimates, or else how well the model predicts."""
+    schema, is_study, outcome = model.schema, "coefficients" in metrics, metrics["settings"]["outcome"]
+    opening = _wanted((summary(outcome), metrics["scores"]))
+    scores = _wanted(
+        (scores_by_site(outcome, "Held-out scores"), metrics["scores"]),
+        (SUBGROUPS, "subgroups" in metrics),
+        (COLUMNS, "importance" in metrics),
+    )
     if is_study:
-        sections = [ESTIMATES, WARNINGS, METHODS, JOINING, *scores, NETWORK, AUDIT]
+        sections = [ESTIMATES, WARNINGS, METHODS, *opening, JOINING, *scores, NETWORK, AUDIT]
     else:
-        sections = [JOINING, WARNINGS, *scores, NETWORK, METHODS, AUDIT]
+        sections = [*opening, WARNINGS, JOINING, *scores, NETWORK, METHODS, AUDIT]
     facts = [
         counted(schema.rows, "row"),
         counted(len(schema.columns), "column"),
@@ -110,7 +114,7 @@ def _private_page(metrics: Json, model: Model) -> str:
     warnings = [WARNINGS] if metrics["warnings"] else []
     return _render(
         _Header("Hedgerow report, with differential privacy", _title_of(metrics, model), facts),
-        [PRIVACY, NOISY_SCORES, *warnings, METHODS, AUDIT],
+        [NOISY_SCORES, PRIVACY, *warnings, METHODS, AUDIT],
         metrics=metrics,
         schema=schema,
         outcome=kind_of(schema),
@@ -120,14 +124,41 @@ def _private_page(metrics: Json, model: Model) -> str:
     )
 
 
+def evaluation_page(metrics: Json, schema: Schema) -> str:
+    """Build the page of `evaluate`, for a saved model or an existing score."""
+    outcome, score = metrics["settings"]["outcome"], metrics["evaluation"].get("column")
+    sections = _wanted(
+        (summary(outcome), True),
+        (WARNINGS, True),
+        (scores_by_site(outcome, "Scores in full"), True),
+        (SUBGROUPS, "subgroups" in metrics),
+        (METHODS, True),
+        (AUDIT, True),
+    )
+    title = f"{score or 'A saved model'} as a predictor of {_targets_and_sites(metrics, schema)}"
+    facts = [counted(metrics["validation"]["rows"], "scored row"), wording.design(metrics)]
+    if not score:
+        facts.append(_code("model", metrics["model_id"]))
+    lead = f"{headlines.about_score(metrics)} {wording.inclusion(metrics)}".strip()
+    return _render(
+        _Header("Hedgerow evaluation report", title, facts, lead),
+        sections,
+        metrics=metrics,
+        schema=schema,
+        outcome=kind_of(schema),
+        warnings=metrics["warnings"],
+        methods=methods.of_evaluation(metrics),
+    )
+
+
 def cohort_page(metrics: Json, cohort: Cohort) -> str:
     """Build the page of `describe`."""
     is_private = "privacy" in metrics
     has_curves = any(entry["curves"] for entry in metrics.get("survival", {}).values())
     sections = _wanted(
+        (COHORT, True),
         (WARNINGS, metrics["warnings"]),
         (PRIVACY, is_private),
-        (COHORT, True),
         (SURVIVAL, has_curves),
         (BY_SITE, cohort.sites),
         (METHODS, True),
@@ -194,14 +225,16 @@ def _wanted(*choices: tuple[Section, object]) -> list[Section]:
 
 
 def _title_of(metrics: Json, model: Model) -> str:
-    names = [target.name for target in model.schema.targets]
+    if not model.schema.targets:
+        return f"Learning without a target at {counted(len(metrics['sites']), 'site')}"
     verb = "Regression of" if "coefficients" in metrics else "Predicting"
-    sites = counted(len(metrics["sites"]), "site")
-    if not names:
-        return f"Learning without a target at {sites}"
-    if len(names) > _MOST_TARGETS_IN_A_TITLE:
-        return f"{verb} {len(names)} targets at {sites}"
-    return f"{verb} {', '.join(names)} at {sites}"
+    return f"{verb} {_targets_and_sites(metrics, model.schema)}"
+
+
+def _targets_and_sites(metrics: Json, schema: Schema) -> str:
+    names = [target.name for target in schema.targets]
+    targets = f"{len(names)} targets" if len(names) > _MOST_TARGETS_IN_A_TITLE else ", ".join(names)
+    return f"{targets} at {counted(len(metrics['sites']), 'site')}"
 
 
 def _about(noisy_count: int | None, metrics: Json) -> str:

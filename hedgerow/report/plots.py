@@ -50,18 +50,12 @@ def roc(details: Json) -> Markup:
 
 
 def calibration(details: Json) -> Markup:
-    """Draw each bin's observed share against its predicted one. A dot grows with its rows."""
-    bins = details["reliability"]
-    most_rows = max((each["rows"] for each in bins), default=1)
-    marks = [_DIAGONAL]
-    for each in bins:
-        predicted, observed, rows = each["predicted"], each["observed"], each["rows"]
-        radius = 2.5 + 3.5 * math.sqrt(rows / most_rows)
-        marks.append(_UNIT_SQUARE.line([(predicted, end) for end in wilson(observed, rows)], "whisker"))
-        marks.append(_UNIT_SQUARE.dot((predicted, observed), radius, tooltip(counted(rows, "row"))))
+    """Draw each group's observed share against its predicted one."""
+    groups = details["reliability"]
+    spans = [wilson(group["observed"], group["rows"]) for group in groups]
     if details["by_threshold"]:
-        return _UNIT_SQUARE.draw("Calibration", "Predicted probability", "Observed share", *marks)
-    return _UNIT_SQUARE.draw("Calibration", "Confidence", "Share correct", *marks)
+        return _against_predicted(groups, spans, "Predicted probability", "Observed share", 0)
+    return _against_predicted(groups, spans, "Confidence", "Share correct")
 
 
 def confusion(details: Json) -> Markup:
@@ -134,7 +128,7 @@ def decision_curve(points: Sequence[Json]) -> Markup:
 def observed_means(groups: Sequence[Json]) -> Markup:
     """Draw the mean label of each group of like predictions against its mean prediction."""
     margins = [NORMAL_QUANTILE * _residual_deviation(group) / math.sqrt(group["rows"]) for group in groups]
-    return _against_predicted(groups, margins, "Mean prediction", "Mean observed", (-math.inf, math.inf))
+    return _against_predicted(groups, _spans(groups, margins), "Mean prediction", "Mean observed")
 
 
 def residuals(groups: Sequence[Json]) -> Markup:
@@ -171,19 +165,23 @@ def residual_histogram(bars: Sequence[Json]) -> Markup:
 def observed_risks(groups: Sequence[Json]) -> Markup:
     """Draw the observed risk by the horizon of each group of like risks against its predicted one."""
     margins = [NORMAL_QUANTILE * group["error"] for group in groups]
-    return _against_predicted(groups, margins, "Predicted risk", "Observed risk", (0, 1))
+    return _against_predicted(groups, _spans(groups, margins, 0, 1), "Predicted risk", "Observed risk")
 
 
-def _against_predicted(groups: Sequence[Json], margins: list[float], across: str, up: str, limits: Point) -> Markup:
-    """Draw observed against predicted, with intervals that are cut to the `limits`."""
-    if not groups:
-        return _TOO_FEW
-    least, most = limits
-    spans = [
+def _spans(
+    groups: Sequence[Json], margins: list[float], least: float = -math.inf, most: float = math.inf
+) -> list[Point]:
+    return [
         (max(group["observed"] - margin, least), min(group["observed"] + margin, most))
         for group, margin in zip(groups, margins, strict=True)
     ]
-    ticks = round_ticks(*(group["predicted"] for group in groups), *(end for span in spans for end in span))
+
+
+def _against_predicted(groups: Sequence[Json], spans: list[Point], across: str, up: str, *included: float) -> Markup:
+    """Draw observed against predicted with their intervals, on a scale that also holds the `included` values."""
+    if not groups:
+        return _TOO_FEW
+    ticks = round_ticks(*included, *(group["predicted"] for group in groups), *(end for span in spans for end in span))
     axes = Axes(ticks, ticks)
     marks = [_group_mark(axes, group, group["observed"], span) for group, span in zip(groups, spans, strict=True)]
     diagonal = axes.line([(ticks[0], ticks[0]), (ticks[-1], ticks[-1])], "reference")

@@ -1,9 +1,11 @@
 """Chooses the lines of each table of scores and estimates. The pages and the terminal lay the same lines out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hedgerow.formatting import ABSENT, fixed, p_value
 from hedgerow.numerics.intervals import Json
+from hedgerow.outcomes import KINDS
 from hedgerow.report import wording
 
 # Under differential privacy, an estimate would only mislead if its interval is wider than these.
@@ -48,6 +50,20 @@ class EstimateLine:
     text: str
     p: str
     is_total: bool = False
+
+
+def score_keys(metrics: Json, wanted: Sequence[str] = ()) -> list[str]:
+    """Choose the columns of a table of scores: the `wanted` ones, or the usual. Points have only a ranking."""
+    kind = KINDS[metrics["settings"]["outcome"]]
+    if metrics.get("evaluation", {}).get("scale") == "points":
+        return ["auc"]
+    first = 1 if kind.has_levels else len(kind.compared)  # calibration belongs beside the AUC
+    return list(wanted or (*kind.compared[:first], *kind.further_scores, *kind.compared[first:]))
+
+
+def noisy_keys(scores: Json) -> list[str]:
+    """List the scores of a private run, with the AUC first."""
+    return sorted(scores["intervals"], key=lambda key: key != "auc")
 
 
 def overall_line(metrics: Json, target: str, title: str = "All sites") -> ScoreLine:

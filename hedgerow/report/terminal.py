@@ -20,7 +20,7 @@ from hedgerow.jobs.describe.cohort import Cohort
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes import KINDS, kind_of
 from hedgerow.outcomes.base import OutcomeKind, ScoreFormat
-from hedgerow.report import cohort_table, tables, wording
+from hedgerow.report import cohort_table, headlines, tables, wording
 from hedgerow.report.cautions import cautions
 from hedgerow.report.tables import EstimateLine, ScoreLine
 
@@ -35,31 +35,53 @@ _MOST_CHECKED_SITES = 100
 
 
 def warn(warnings: Iterable[str]) -> None:
-    """Print warnings on standard error."""
+    """Print warnings on standard error, after all that has been printed so far."""
+    sys.stdout.flush()
     for warning in warnings:
         print(printable(f"Warning: {warning}"), file=sys.stderr)
 
 
 def print_left_out(left_out: Mapping[str, object]) -> None:
     """Say on standard error why the first few columns were left out."""
+    sys.stdout.flush()
     for name, reason in list(left_out.items())[:_MOST_LEFT_OUT]:
         print(f"Left out {name!r}: {reason}.", file=sys.stderr)
 
 
 def print_training(metrics: Json, coefficients_file: str) -> None:
-    """Print what `train` found: the rows that it used, any coefficients, and the scores."""
-    _print_paragraph(wording.inclusion(metrics))
+    """Print what `train` found: any coefficients, the scores, and the rows that it used."""
     if "coefficients" in metrics:
         for target in list(metrics["coefficients"])[:_MOST_DETAILED_TARGETS]:
             _print_estimates(metrics, target)
         _print_paragraph(f"The coefficients are in {coefficients_file}.")
-    elif "complete_rows" in metrics:
-        _print_paragraph(wording.dropped(metrics))
     if "privacy" in metrics:
         _print_noisy_scores(metrics)
         _print_guarantee(metrics["privacy"])
     elif metrics["scores"] or "coefficients" not in metrics:
         print_scores(metrics)
+    if "inclusion" in metrics:
+        print(printable(wording.inclusion(metrics)))
+    if "complete_rows" in metrics and "coefficients" not in metrics:
+        print(printable(wording.dropped(metrics)))
+
+
+def print_evaluation(metrics: Json) -> None:
+    """Print what `evaluate` found, overall and by site."""
+    kind = KINDS[metrics["settings"]["outcome"]]
+    lines = [line for target in metrics["scores"] for line in _scores_of(metrics, target, kind)]
+    lines += filter(None, (headlines.about_score(metrics), wording.inclusion(metrics)))
+    print("\n".join(map(printable, lines)).rstrip())
+
+
+def print_headlines(metrics: Json) -> None:
+    """Sum up an evaluation on standard error, where standard output holds its JSON."""
+    for target in list(metrics["scores"])[:_MOST_DETAILED_TARGETS]:
+        print("\n".join(map(printable, _headlines(metrics, target))), file=sys.stderr)
+
+
+def _headlines(metrics: Json, target: str) -> list[str]:
+    title = f"{'Scores' if 'evaluation' in metrics else 'Held-out scores'} for {target} ({wording.design(metrics)})"
+    return [title, *(f"{each.topic}: {each.text}" for each in headlines.of_target(metrics, target))]
 
 
 def _print_estimates(metrics: Json, target: str) -> None:
@@ -91,7 +113,8 @@ def print_scores(metrics: Json) -> None:
     elif len(targets) <= _MOST_DETAILED_TARGETS:
         lines = [line for target in targets for line in _scores_of(metrics, target, kind)]
     else:
-        lines = [f"Held-out scores ({wording.design(metrics)})", *_score_table(tables.target_lines(metrics), kind), ""]
+        table = _score_table(tables.target_lines(metrics), kind, kind.compared)
+        lines = [f"Held-out scores ({wording.design(metrics)})", *table, ""]
     if len(targets) > 1 and "all_targets" in metrics:
         hamming, exact, semi_exact = (
             _figure(metrics["all_targets"][key], kind.formats[key])
@@ -110,8 +133,9 @@ def _scores_of(metrics: Json, target: str, kind: OutcomeKind) -> Iterator[str]:
     for prefix, parts in divisions.items():
         if len(parts) <= _MOST_SITES:
             lines += [replace(line, title=prefix + line.title) for line in parts]
-    yield f"Held-out scores for {target} ({wording.design(metrics)})"
-    yield from _score_table(lines + tables.rival_lines(metrics, target), kind)
+    keys = tables.score_keys(metrics) if "evaluation" in metrics else kind.compared
+    yield from (*_headlines(metrics, target), "")
+    yield from _score_table(lines + tables.rival_lines(metrics, target), kind, keys)
     yield from wording.withheld_sites(metrics)
     if "joining" in metrics:
         headline, detail = wording.answer(metrics["joining"][target])
@@ -120,14 +144,14 @@ def _scores_of(metrics: Json, target: str, kind: OutcomeKind) -> Iterator[str]:
     yield ""
 
 
-def _score_table(lines: Sequence[ScoreLine], kind: OutcomeKind) -> list[str]:
-    rows = [["", "rows", *(kind.formats[key].heading for key in kind.compared)]]
+def _score_table(lines: Sequence[ScoreLine], kind: OutcomeKind, keys: Sequence[str]) -> list[str]:
+    rows = [["", "rows", *(kind.formats[key].heading for key in keys)]]
     for line in lines:
         if line.scores is None:
-            rows.append([line.title, "withheld", *("" for _ in kind.compared)])
+            rows.append([line.title, "withheld", *("" for _ in keys)])
         else:
             marks = dict.fromkeys(line.scores.get("lower_bounds", ()), "≥")
-            figures = [marks.get(key, "") + _figure(line.scores[key], kind.formats[key]) for key in kind.compared]
+            figures = [marks.get(key, "") + _figure(line.scores[key], kind.formats[key]) for key in keys]
             rows.append([line.title, counted(line.scores["rows"]), *figures])
     return _aligned(rows, to_the_right=True)
 
@@ -143,8 +167,8 @@ def _print_noisy_scores(metrics: Json) -> None:
     kind = KINDS[metrics["settings"]["outcome"]]
     for target, scores in metrics["scores"].items():
         drowned, rows = tables.drowned_scores(scores), []
-        for key, (low, high) in scores["intervals"].items():
-            estimate = None if key in drowned else scores[key]
+        for key in tables.noisy_keys(scores):
+            estimate, (low, high) = None if key in drowned else scores[key], scores["intervals"][key]
             rows.append((kind.formats[key].title, significant(estimate), f"{significant(low)} to {significant(high)}"))
         _print_table((f"Scores for {target}", "Estimate", "95% interval"), rows)
         _print_paragraph(wording.about_noisy_scores(scores, bool(drowned)))

@@ -200,8 +200,18 @@ def design(metrics: Json) -> str:
         "hold-out": "a fifth of the labels held out",
         "folds": f"{fits}-fold cross-validation",
         "leave-site-out": f"each {left_out} left out in turn",
+        "saved model": "a saved model, not refitted",
+        "existing score": "an existing score, not refitted",
     }[validation["design"]]
     return f"{phrase}, by group" if validation.get("groups") else phrase
+
+
+def response_title(metrics: Json, target: str, curve: Json) -> str:
+    """Say what a response curve predicts."""
+    if "class" in curve:
+        return f"Probability of {curve['class']}"
+    horizon = metrics["scores"][target].get("horizon")
+    return f"Risk by {horizon:g}" if horizon else f"Predicted {target}"
 
 
 def answer(joining: Json) -> tuple[str, str]:

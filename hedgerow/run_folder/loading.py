@@ -10,7 +10,7 @@ from hedgerow.run_folder.adaptations import StoredAdaptations
 from hedgerow.run_folder.ownership import (
     ARRAYS,
     MODEL,
-    is_description,
+    command_without_model,
     is_unfinished,
 )
 from hedgerow.run_folder.stored import decode, undamaged
@@ -55,8 +55,9 @@ def load(folder: str | PathLike[str], site: str | int | None = None) -> Model:
     folder = Path(folder)
     if not (folder / MODEL).is_file():
         way_out = "Complete its run with --resume." if is_unfinished(folder) else "Give the --out of a run."
-        if is_description(folder):
-            way_out = "`hedgerow describe` wrote it. Give the --out of `hedgerow train`."
+        command = command_without_model(folder)
+        if command:
+            way_out = f"`hedgerow {command}` wrote it. Give the --out of `hedgerow train`."
         raise BadInput(f"{folder} is not a run folder: it has no {MODEL}. {way_out}")
     with undamaged(f"The run folder {folder}", "train again"):
         stored, arrays = decode("model", folder / MODEL, folder / ARRAYS)

@@ -25,7 +25,7 @@ PROGRESS, CHECKPOINTS = "progress", "checkpoints"
 _SIGNATURES = {
     MODEL: rb'\s*\{\s*"format":\s*\d+,\s*"method":\s*"[^"]+",\s*"sha256":\s*"[0-9a-f]{64}"',
     ARRAYS: rb"",  # it belongs to model.json, even when it is damaged
-    METRICS: rb'\s*\{(?=.*?"(model_id|cohort)":)(?=.*?"settings":)',
+    METRICS: rb'\s*\{(?=.*?"(model_id|cohort|evaluation)":)(?=.*?"settings":)',
     SETTINGS: rb'\s*\{(?=.*"method":)(?=.*"min-category-count":)',
     REPORT: rb"(?i)\s*<!doctype html>.*Hedgerow",
 }
@@ -38,7 +38,7 @@ _TABLES = {
     SITE_COHORTS: rb"site,column,level,statistic,value\n",
     SURVIVAL: rb"target,group,time,at_risk,",
 }
-_DESCRIPTION = rb'\s*\{\s*"cohort":(?=.*?"settings":)'  # the metrics of `describe`, which saves no model
+_FIRST_KEYS = {"describe": b"cohort", "evaluate": b"evaluation"}  # of the metrics of the commands that save no model
 _LEDGER = rb"\Z|\d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC  run "  # a full disk leaves it empty
 _LABELS = rb".*?source_row"
 _PROGRESS = rb'.{8}\[\{"dict": \{"format": \d+, "run": "'
@@ -92,15 +92,18 @@ def check_free(out: Path, overwrite: bool) -> None:
         return
     if not overwrite:
         raise BadInput(f"{out} already exists. Choose another --out, or pass --overwrite.")
-    ours = owned.begins_with(out / MODEL, _SIGNATURES[MODEL]) or is_description(out)
+    ours = owned.begins_with(out / MODEL, _SIGNATURES[MODEL]) or command_without_model(out)
     if not out.is_dir() or (any(out.iterdir()) and not ours):
         raise BadInput(f"{out} exists and is not a run folder, so --overwrite leaves it alone. Choose another --out.")
     check_replaceable(out.resolve(), map(Path, _SIGNATURES), own_files(out))
 
 
-def is_description(out: Path) -> bool:
-    """Say whether `describe` wrote this folder."""
-    return owned.begins_with(out / METRICS, _DESCRIPTION)
+def command_without_model(out: Path) -> str | None:
+    """Name the command that wrote this folder, if it is one that saves no model."""
+    for command, key in _FIRST_KEYS.items():
+        if owned.begins_with(out / METRICS, rb'\s*\{\s*"%b":(?=.*?"settings":)' % key):
+            return command
+    return None
 
 
 def check_replaceable(root: Path, names: Iterable[Path], own: Iterable[Path]) -> None:

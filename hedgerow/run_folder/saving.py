@@ -1,4 +1,4 @@
-"""Writes a run folder: a model with its settings, metrics and report, or the tables of `describe`."""
+"""Writes a run folder: a model with its settings, metrics and report, or what `describe` or `evaluate` found."""
 
 import json
 import shutil
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from hedgerow.data.schema import Schema
 from hedgerow.jobs.describe.cohort import Cohort
 from hedgerow.jobs.results import RunResult
 from hedgerow.models.adaptation import Adaptation
@@ -85,6 +86,8 @@ def write_run(result: RunResult, out: Path, overwrite: bool) -> None:
             _write_report(model, metrics, draft.run)
         if result.cohort is not None:
             _write_description(result.cohort, metrics, draft.run)
+        if "evaluation" in metrics:
+            _write_evaluation(result.schema, metrics, draft.run)
         for path in site_files(sites):
             copy = draft.sites / path.relative_to(sites)
             make_folder(copy.parent)
@@ -115,11 +118,19 @@ def _write_report(model: Model, metrics: dict[str, Any], folder: Path) -> None:
 def _write_description(cohort: Cohort, metrics: dict[str, Any], folder: Path) -> None:
     from hedgerow.report.pages import cohort_page
 
-    # The first key is how `is_description` knows the folder.
+    # The first key is how `command_without_model` knows the folder.
     write_atomically(folder / METRICS, _json({"cohort": metrics["cohort"]} | metrics))
     write_atomically(folder / SETTINGS, _json(metrics["settings"]))
     write_atomically(folder / REPORT, cohort_page(metrics, cohort).encode())
     write_cohort(cohort, metrics, folder)
+
+
+def _write_evaluation(schema: Schema, metrics: dict[str, Any], folder: Path) -> None:
+    from hedgerow.report.pages import evaluation_page
+
+    write_atomically(folder / METRICS, _json({"evaluation": metrics["evaluation"]} | metrics))
+    write_atomically(folder / SETTINGS, _json(metrics["settings"]))
+    write_atomically(folder / REPORT, evaluation_page(metrics, schema).encode())
 
 
 def _json(value: Any) -> bytes:

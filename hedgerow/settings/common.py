@@ -177,6 +177,12 @@ class Settings(Keys):
     threshold: float | None = Field(
         None, gt=0, lt=1, description="The probability from which the positive class is predicted. Unset: 0.5."
     )
+    score: str | None = Field(
+        None, description="For `evaluate`: the column of an existing risk score, in place of a model."
+    )
+    score_scale: Literal["probability", "percent", "points"] | None = Field(
+        None, description="What the `score` holds. Unset: what its values and its name suggest."
+    )
     by: Texts = Field((), description="Columns whose values are subgroups, each to be described or scored too.")
     baselines: bool = Field(True, description="Also score the baselines and measure which columns matter.")
 

@@ -50,7 +50,7 @@ def resolve(config: Mapping[str, Any]) -> Settings:
     ('rvfl', 'survival', ('days',))
     """
     given = _given(config)
-    given |= _family_keys(given)
+    given |= _family_keys(given) | _score_keys(given)
     method = given["method"] = _method_of(given)
     declared = method_named(method).settings
     _refuse_unknown_keys(given, method)
@@ -87,6 +87,20 @@ def _family_keys(given: dict[str, Any]) -> dict[str, str]:
     if "epsilon" in given:
         raise BadInput(f"Differential privacy does not cover the family {name!r}. Use classes or --outcome number.")
     return {"outcome": kind, "family": name}
+
+
+def _score_keys(given: dict[str, Any]) -> dict[str, list[str]]:
+    """An existing score is the only feature that its run reads."""
+    score = given.get("score")
+    if score is None:
+        if "score-scale" in given:
+            raise BadInput("--scale says what an existing score holds. Name its column with --score.")
+        return {}
+    if "epsilon" in given:
+        raise BadInput("Differential privacy does not cover --score. Leave out --epsilon.")
+    if _names_a_status(given) or given.get("outcome", "classes") != "classes":
+        raise BadInput("--score needs a target with two classes. Make one with --derive, such as 'died=days<=30'.")
+    return {"use": [str(score)]}
 
 
 def _names_a_status(given: dict[str, Any]) -> bool:
@@ -130,6 +144,10 @@ def resolve_run(run_config: Mapping[str, Any]) -> tuple[Launch, Settings]:
         raise BadInput(
             f"Differential privacy covers train and describe, and not a run of {launched.job!r} at the sites."
         )
+    if settings.score and (launched.job != "evaluate" or launched.model or not settings.target):
+        raise BadInput("--score is for `hedgerow evaluate FILE... --score COL --target COL`, which takes no model.")
+    if settings.score and settings.score.casefold() in map(str.casefold, settings.target):
+        raise BadInput(f"{settings.score!r} cannot be both the --score and the target.")
     if settings.epsilon is None and settings.method == PRIVATE and not launched.model:
         raise BadInput(f"The method {PRIVATE!r} needs --epsilon and --codebook.")
     if settings.method in BASELINES:

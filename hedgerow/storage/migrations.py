@@ -24,6 +24,7 @@ def _from_format_2(model: dict[str, Any]) -> None:
     config = model["fields"]["config"]["dict"]
     config |= {"censored": [], "real": [], "derive": [], "perturb": False, "chosen": "label_reason"}
     config |= {"weight": None, "weights": "sampling", "entry": None, "competing": []}
+    config |= {"score": None, "score-scale": None}
     for key in REMOVED_KEYS:
         config.pop(key, None)
     if config["method"] == "tabfedsl":

@@ -130,7 +130,7 @@ def agree_schema(site: Site, table: Table, plan: ColumnPlan, limits: Limits, for
     noise, categories = count_noise(site), dict(zip(plan.categories, levels, strict=False))
     if kind.has_levels:
         labelled = zip(levels[len(categories) :], sizes.labelled_rows.tolist(), strict=True)
-        targets = kind.agree(site, table, classes, [_as_classes(*own, sizes.rows, floor, noise) for own in labelled])
+        targets = kind.agree(site, table, classes, [as_classes(*own, sizes.rows, floor, noise) for own in labelled])
     if settings.status_columns:
         targets = tuple(replace(target, unit=plan.units.get(target.name, "")) for target in targets)
 
@@ -214,7 +214,7 @@ def _categorical(
     return Categorical(name, levels.keys, counts[2:], int(counts[0]), int(counts[1]))
 
 
-def _as_classes(levels: Levels, labelled: int, rows: int, floor: Floor, noise: float) -> NamedLevels:
+def as_classes(levels: Levels, labelled: int, rows: int, floor: Floor, noise: float) -> NamedLevels:
     """Share the labelled rows among the classes. A few that have no label, or an unnamed one, are shared too."""
     others = levels.others if floor.is_large(levels.others, noise) else 0
     least = np.append(0, np.ones(len(levels.keys), np.int64))

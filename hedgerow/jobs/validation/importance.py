@@ -7,7 +7,7 @@ import numpy as np
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.disclosure.floor import group_sizes
-from hedgerow.disclosure.scores import Shown
+from hedgerow.disclosure.scores import OCTAVES, Shown
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.results import ColumnImportance, Importance
@@ -21,10 +21,12 @@ from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.scorer import Reach, Span
 from hedgerow.storage.records import Floats
 
-# These three hold over the whole network, and bound the cost whatever the table's size.
+# These hold over the whole network, and bound the cost whatever the table's size.
 MOST_COLUMNS = 60
 MOST_ROWS = 2000
-MOST_PREDICTIONS = 12_000
+MOST_PREDICTIONS, TRIAL_PREDICTIONS = 18_000, 4000
+FEWEST_MEASURED = 8  # columns
+_TRIAL_STRETCH = 2  # the few rows of a trial do not show how far the others reach
 _TIED_PLACES = 9  # figures that agree this far keep their columns' order, whatever rounding a sum left
 _RISES = Reach(smallest=2.0**-7, usual=0.25)
 
@@ -42,31 +44,48 @@ def measure(
 ) -> dict[str, Importance]:
     """Order the columns of each target by the network's mean rise in loss, in two rounds.
 
-    Only a sample of the rows is used, since each is predicted once as it is and once for each column. A sample under
-    the floor ranks no column.
+    Each sampled row is predicted once as it is and once for each column. If that is too much, a smaller trial chooses
+    the columns, so that the rest goes to telling the important ones apart. A sample under the floor ranks no column.
     """
-    generator, floor = generator_for(site, scored.task.seed, "importance"), scored.floor
-    share = min(MOST_PREDICTIONS / (len(columns) + 1), MOST_ROWS) / max(scored.census.rows, 1)
-    sample = scored[generator.random(len(scored.rows)) < share]
-    rises = site.once(_rises, sample, columns, folds, models, generator)
-    people = [sample.units(place) for place in range(len(rises))]
-    cases = [(place, rise) for place, own in enumerate(rises) for rise in own]  # for each target, each column
+    generator, floor, census = generator_for(site, scored.task.seed, "importance"), scored.floor, scored.census
+    sampled = max(min(MOST_ROWS, census.rows), 1)
+    room = max(MOST_PREDICTIONS // sampled - 1, FEWEST_MEASURED)
+    has_trial = len(columns) > room
+    tried = min(TRIAL_PREDICTIONS / (len(columns) + 1), sampled) if has_trial else sampled
+    lots = generator.random(len(scored.rows)) * census.rows
+    sample, trial = scored[lots < sampled], scored[lots < tried]
+    seed = int(generator.integers(2**32))
+    in_trial = site.once(_rises, trial, columns, folds, models, seed)
 
-    first = Release("sizes of the importance", "counts", per_row=scored.census.most_rows)
-    second = Release("importance", "moments", per_row=scored.census.most_rows)
+    def own_sizes() -> Floats:
+        return np.array(
+            [[trial.units(at).count_sizes(rise, _RISES) for rise in own] for at, own in enumerate(in_trial)]
+        )
+
+    first = Release("sizes of the importance", "counts", per_row=census.most_rows)
+    second = Release("importance", "moments", per_row=census.most_rows)
     noise = site.noise(second)
     sizes, counts = site.together(
         lambda: site.sum(Release("rows shuffled", "counts", exact="published"), sample.sizes),
-        lambda: site.sum(first, lambda: np.array([people[place].count_sizes(rise, _RISES) for place, rise in cases])),
+        lambda: site.sum(first, own_sizes),
     )
-    spans = []
-    for (place, _), own in zip(cases, counts, strict=True):
-        reach = people[place].reach(own, _RISES, sizes[place, 0], noise, floor)
-        spans.append(Span(-reach, reach))
+    people = [sample.units(place) for place in range(len(counts))]
+    reaches = np.array(
+        [
+            [units.reach(each, _RISES, round(rows * tried / sampled), noise, floor) for each in own]
+            for units, own, (rows, _) in zip(people, counts, sizes, strict=False)
+        ]
+    )
+    if has_trial:
+        kept = _largest(counts, reaches, room)
+        columns, reaches = [columns[at] for at in kept], _TRIAL_STRETCH * reaches[:, kept]
+    spans = [Span(-reach, reach) for reach in reaches.ravel().tolist()]
 
     def own_sums() -> Floats:
-        terms = [(people[place], rise, span) for (place, rise), span in zip(cases, spans, strict=True)]
-        return np.array([[units.total(rise, span), *units.squares(rise, span)] for units, rise, span in terms])
+        rises = _rises(sample, columns, folds, models, seed) if has_trial else in_trial
+        cases = [(units, rise) for units, own in zip(people, rises, strict=True) for rise in own]
+        terms = zip(cases, spans, strict=True)
+        return np.array([[units.total(rise, span), *units.squares(rise, span)] for (units, rise), span in terms])
 
     totals, ranked = site.sum(second, own_sums), {}
     for place, target in enumerate(scored.task.schema.targets):
@@ -83,11 +102,18 @@ def measure(
     return ranked
 
 
-def _rises(
-    sample: ScoredRows, columns: list[str], folds: Folds, models: Sequence[Predict], generator: np.random.Generator
-) -> list[Floats]:
+def _largest(counts: Floats, reaches: Floats, most: int) -> list[int]:
+    """Choose the columns whose shuffling moves some target's loss most, from the counts of its sizes by octave."""
+    # Far octaves hold only noise, which their sizes would multiply. The smallest one holds the rows that do not move.
+    is_read = (_RISES.smallest < OCTAVES) & (_TRIAL_STRETCH * reaches[:, :, None] >= OCTAVES)
+    moved = np.maximum((counts * np.sqrt(OCTAVES) * is_read).sum(axis=2), 0)
+    shares = (moved / np.maximum(moved.max(axis=1, keepdims=True), 1e-300)).max(axis=0)
+    return sorted(np.argsort(-shares.round(_TIED_PLACES), kind="stable")[:most].tolist())
+
+
+def _rises(sample: ScoredRows, columns: list[str], folds: Folds, models: Sequence[Predict], seed: int) -> list[Floats]:
     """Give each target's rises in loss, as (columns, rows), when a column is drawn from other rows of the site."""
-    task, size = sample.task, len(sample.rows)
+    task, size, generator = sample.task, len(sample.rows), np.random.default_rng(seed)
     loss = kind_of(task.schema).loss
     if task.groups is None or not size:
         donors = task.rows[generator.integers(max(len(task.rows), 1), size=size)]

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hedgerow.data.schema import Target
 from hedgerow.disclosure.floor import Floor
 from hedgerow.disclosure.scores import OCTAVES, octave_of, reach_of
 from hedgerow.exchange.releases import Release
@@ -47,14 +46,6 @@ class Census:
     most_rows: int = 1
     copies: float = 1.0
     is_spread: bool = True
-
-
-def chooses_rows(task: Task) -> bool:
-    """Say whether labels outside the schema's classes go unscored.
-
-    The classes of a sent model then pick the rows, and those of several targets can pick all but one person.
-    """
-    return any(isinstance(target, Target) and target.has_unnamed for target in task.schema.targets)
 
 
 def take_census(site: Site, task: Task, settings: Settings, rows: Integers) -> Census:
@@ -100,6 +91,10 @@ class ScoredRows:
         By each model's name, its predictions of each target.
     is_sent
         Whether the model came from outside the run, and so may have been made to single someone out.
+    is_picked
+        Whether such a model also decided which labelled rows these are, so that even their number needs noise.
+    only_ranks
+        Whether the answers only put the rows in order, so that no score but a ranking means anything.
     """
 
     task: Task
@@ -109,6 +104,8 @@ class ScoredRows:
     census: Census
     answers: dict[str, list[Floats]]
     is_sent: bool = False
+    is_picked: bool = False
+    only_ranks: bool = False
 
     @classmethod
     def of(cls, task: Task, settings: Settings, rows: Integers, census: Census) -> "ScoredRows":
@@ -145,8 +142,8 @@ class ScoredRows:
         return Units(None if self.task.groups is None else self.task.groups[rows], self.census.most_rows)
 
     def count(self, site: Site) -> Integers:
-        """Add `sizes` up over the sites. The totals are exact, unless a sent model `chooses_rows`."""
-        if not (self.is_sent and chooses_rows(self.task)):
+        """Add `sizes` up over the sites. The totals are exact, unless a sent model picked the rows."""
+        if not self.is_picked:
             return site.sum(Release("labels scored", "counts", exact="published"), self.sizes)
         release, most = Release("labels scored", "counts", per_row=self.census.most_rows), self.census.most_rows
         if self.task.groups is None:

@@ -39,6 +39,7 @@ _FEWEST_BINS, _ROWS_PER_BIN = 16, 4  # the second for each unit of noise
 # Several terms say much the same of a row's outcome. Among few rows, the others' outcomes hide it less, and noise must.
 _LEAST_REPEATS, _MOST_REPEATS, _ROWS_TIMES_REPEATS = 2, 8, 480
 _EXACT_STEP = 1 / 32  # of what a row adds. An exact sum with all its digits could be solved for its rows' outcomes.
+_OF_RANKS = ("rows", "events", "few_events", "auc", "auc_within_sites")
 _NULL_STRETCH = 2.0  # a constant loses to a good model in nearly every row, so clipping the gap would flatter it
 
 
@@ -152,7 +153,11 @@ def score(site: Site, scored: ScoredRows, size: float, in_full: bool = False, ma
         sums = _Sums(totals[place], ranks[place] if ranks else None, exact_totals[place] if exact_totals else {})
         each.read(sheet, sums, noise, is_shown)
     shown = Shown.of(scored.floor, sizes[-1, 0] / max(sizes[-1, 1], 1), noise, matches)
-    return printed(replace(sheet, all_targets=_all_targets(sheet, sizes, matches, shown)), scored.floor, noise)
+    if scored.only_ranks:
+        sheet = replace(sheet, scores={name: _of_ranks(scores) for name, scores in sheet.scores.items()})
+    else:
+        sheet = replace(sheet, all_targets=_all_targets(sheet, sizes, matches, shown))
+    return printed(sheet, scored.floor, noise)
 
 
 def _hide_outcomes(site: Site, targets: Sequence["_Target"]) -> list[bool]:
@@ -502,6 +507,14 @@ class _Surveyed:
 
 def _blank(figures: Json) -> Json:
     return {key: _blank(value) if isinstance(value, dict) else None for key, value in figures.items()}
+
+
+def _of_ranks(scores: Json) -> Json:
+    """Blank every score that depends on more than the order of the predictions."""
+    return {
+        key: _of_ranks(value) if isinstance(value, dict) else value if key in _OF_RANKS else None
+        for key, value in scores.items()
+    }
 
 
 def _count_matches(scored: ScoredRows) -> Floats:

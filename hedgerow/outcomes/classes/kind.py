@@ -33,13 +33,13 @@ class ClassKind(OutcomeKind):
         "log_loss": ScoreFormat("log-loss"),
         "sensitivity": ScoreFormat("sensitivity", percent),
         "specificity": ScoreFormat("specificity", percent),
-        "calibration_slope": ScoreFormat("calibration slope", rough),
-        "calibration_intercept": ScoreFormat("calibration intercept", rough),
+        "calibration_slope": ScoreFormat("calibration slope", rough, short_name="slope"),
+        "calibration_intercept": ScoreFormat("calibration intercept", rough, short_name="intercept"),
         "hamming_loss": ScoreFormat("Hamming loss"),
         "exact_match": ScoreFormat("exact match", percent),
         "semi_exact_match": ScoreFormat("semi-exact match", percent),
     }
-    compared = ("accuracy", "balanced_accuracy", "auc", "brier", "log_loss")
+    compared = ("auc", "brier", "log_loss", "accuracy", "balanced_accuracy")
     further_scores = ("calibration_slope", "calibration_intercept")
     subgroup_scores = ("auc", "accuracy", "sensitivity", "specificity", "brier", *further_scores)
     deciding: Mapping[str, float] = {"log_loss": -0.002}

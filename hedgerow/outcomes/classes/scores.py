@@ -206,10 +206,11 @@ class ClassScorer(Scorer):
             for at, each in zip(self._recalled, recalls, strict=True)
         ]
         scored: Scored = {
+            "auc": self._auc(replace(means["auc"], value=values["auc"])),
+            **{f"calibration_{name}": self._calibration(totals, name == "slope")[0] for name in ("slope", "intercept")},
+            **{name: (values[name], intervals.loss_interval(means[name])) for name in ("brier", "log_loss")},
             "accuracy": (accuracy, interval),
             "balanced_accuracy": (values["balanced_accuracy"], intervals.mean_interval(recalls)),
-            "auc": self._auc(replace(means["auc"], value=values["auc"])),
-            **{name: (values[name], intervals.loss_interval(means[name])) for name in ("brier", "log_loss")},
             "hamming_loss": (1 - accuracy, interval and (1 - interval[1], 1 - interval[0])),
         }
         if self._is_binary:
@@ -217,9 +218,6 @@ class ClassScorer(Scorer):
             scored |= {
                 name: self._rate(*each, shown, totals.count_noise) for name, each in tables.rates(*cells).items()
             }
-        scored |= {
-            f"calibration_{name}": self._calibration(totals, name == "slope")[0] for name in ("slope", "intercept")
-        }
         found = {
             "rows": shown.count(self.survey.rows),
             "events": shown.count(rows[self.target.positive]) if self._is_binary else None,
@@ -227,8 +225,7 @@ class ClassScorer(Scorer):
             "mean_probability": plain(np.clip(means["probability"].value, 0, 1)),
         }
         if totals.tables:
-            _, predicted, events = self._by_tenth(totals)
-            found["calibration_error"] = plain(np.abs(predicted - events).sum() / self.survey.rows)
+            found["calibration_error"] = plain(tables.calibration_gap(self._by_group(totals)) / self.survey.rows)
             scored["auc_within_sites"] = self._auc_within_sites(totals)
         return found | intervals.with_intervals(scored)
 
@@ -238,6 +235,7 @@ class ClassScorer(Scorer):
         ranked = [curve for curve in self._placements if shown.is_large(histograms[curve].sum(axis=1).min())]
         curve = np.mean([roc.sensitivities(histograms[place]) for place in ranked], axis=0) if ranked else None
         right = self._right(totals.means["accuracy"].value, totals.counts)
+        sizes = np.asarray(np.bincount(self._groups[-1], self._histograms[-1]), np.float64)
         found = {
             "classes": list(classes),
             "positive": classes[self.target.positive] if self._is_binary else None,
@@ -245,7 +243,7 @@ class ClassScorer(Scorer):
                 "false_positive_rates": roc.FALSE_POSITIVE_RATES.round(4).tolist(),
                 "sensitivities": {} if curve is None else {"model": curve.round(2 if totals.noise else 4).tolist()},
             },
-            "reliability": tables.reliability(self._by_tenth(totals), shown),
+            "reliability": tables.reliability(self._by_group(totals), sizes, shown, ROWS_PER_NOISE * self.survey.noise),
             "by_threshold": [],
             "decision_curve": [],
             "by_class": [],
@@ -444,9 +442,9 @@ class ClassScorer(Scorer):
             histogram = tables.spread(histogram, is_flagged, confusion, noise=0)
         return histogram
 
-    def _by_tenth(self, totals: Totals) -> Floats:
+    def _by_group(self, totals: Totals) -> Floats:
         last = len(self._edges) - 1
-        return tables.by_tenth(self._observed(totals, last), expit(self._log_odds[last]), self._groups[last])
+        return tables.by_group(self._observed(totals, last), expit(self._log_odds[last]), self._groups[last])
 
 
 def _weighted_auc(predictions: Predictions) -> Floats:

@@ -9,14 +9,20 @@ from hedgerow.outcomes.scorer import even_groups
 from hedgerow.storage.records import Floats, Integers
 
 _MOST_GROUPS = 200
+_POINTS, _STEPS_IN_A_POINT = (
+    10,
+    10,
+)  # of the calibration curve. A point has at least so many times the counts' rounding.
 
 
 def groups_of(counts: Floats, edges: Floats, fewest_rows: float) -> Integers:
     """Join a curve's bins into the groups whose outcomes are counted, and give each bin's group.
 
-    A group is cut again at a threshold if both its parts are then large enough.
+    As many go to each point of the calibration curve. A group is cut again at a threshold if both its parts are then
+    large enough.
     """
-    cuts = np.diff(even_groups(counts, _MOST_GROUPS, fewest_rows)) > 0
+    in_a_point = max(int(counts.sum() // max(_POINTS * fewest_rows, 1)), 1)
+    cuts = np.diff(even_groups(counts, min(_POINTS * in_a_point, _MOST_GROUPS), fewest_rows)) > 0
     below = np.cumsum(counts)
     for place in np.flatnonzero(np.isin(edges, THRESHOLDS)):
         ends = np.concatenate([[0], below[:-1][cuts], below[-1:]])
@@ -36,21 +42,32 @@ def spread(expected: Floats, groups: Integers, observed: Floats, noise: float) -
     return np.asarray(expected * (counts / in_groups)[:, groups])
 
 
-def by_tenth(histogram: Floats, probabilities: Floats, groups: Integers) -> Floats:
-    """Give the rows, summed probabilities and events of each tenth of probability. A group is never split."""
+def by_group(histogram: Floats, probabilities: Floats, groups: Integers) -> Floats:
+    """Give the rows, summed probabilities and events of each group."""
     rows = histogram.sum(axis=0)
-    sums = np.array([np.bincount(groups, each) for each in (rows, rows * probabilities, histogram[1])])
-    tenths = np.minimum(np.nan_to_num(divide(sums[1], sums[0])) * 10, 9).astype(np.int64)
-    return np.array([np.bincount(tenths, each, 10) for each in sums])
+    return np.array([np.bincount(groups, each) for each in (rows, rows * probabilities, histogram[1])])
 
 
-def reliability(tenths: Floats, shown: Shown) -> list[Json]:
-    """Give the calibration curve."""
-    return [
-        {"rows": shown.count(rows), "predicted": plain(summed / rows), "observed": plain(shown.share(events, rows))}
-        for rows, summed, events in tenths.T
-        if shown.count(rows) and np.isfinite(shown.share(events, rows))
-    ]
+def calibration_gap(sums: Floats) -> float:
+    """Sum the gaps between predicted and observed events over the tenths of probability, from `by_group`."""
+    rows, predicted, events = sums
+    tenths = np.minimum(np.nan_to_num(divide(predicted, rows)) * 10, 9).astype(np.int64)
+    return float(np.abs(np.bincount(tenths, predicted - events)).sum())
+
+
+def reliability(sums: Floats, sizes: Floats, shown: Shown, fewest_rows: float) -> list[Json]:
+    """Give the calibration curve from `by_group`, in points that hold equal shares of the groups' `sizes`.
+
+    A small count is rounded as the others are. To hide it would drop the points with the fewest events.
+    """
+    publication = shown.publication
+    points = even_groups(sizes, _POINTS, max(fewest_rows, _STEPS_IN_A_POINT * publication.step))
+    found = []
+    for rows, summed, events in np.array([np.bincount(points, each) for each in sums]).T:
+        observed = shown.share(events, rows) if shown.noise else publication.share(events, rows, noisy=True)
+        if shown.count(rows) and observed is not None and np.isfinite(observed):
+            found.append({"rows": shown.count(rows), "predicted": plain(summed / rows), "observed": plain(observed)})
+    return found
 
 
 def confusions(histogram: Floats, edges: Floats) -> Floats:

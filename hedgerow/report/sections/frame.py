@@ -56,6 +56,8 @@ nav { display: flex; flex-wrap: wrap; gap: 2px 18px; margin-top: 10px; font-size
 .answer { padding: 12px 18px; border-left: 4px solid var(--quiet); background: var(--wash); }
 .answer strong { display: block; font-size: 19px; }
 .answer.gain { border-color: var(--green); }
+.answer.fault { border-color: var(--red); }
+.answer p { max-width: none; }
 .warnings { margin: 0; padding: 8px 18px 8px 34px; border-left: 4px solid var(--amber); background: #fdf8ef; }
 .warnings li { max-width: none; }
 .tiles { display: grid; grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)); gap: 12px; margin: 12px 0; }
@@ -118,6 +120,7 @@ svg .on-light { fill: var(--ink); }
 .reference { stroke: #97a39e; stroke-dasharray: 3 3; }
 .link { stroke: #97a39e; }
 .whisker { stroke: var(--green); stroke-width: 1.5; }
+.whisker.strong { stroke-width: 3; }
 .dot, .bar { fill: var(--green); }
 .curve { fill: none; stroke: currentColor; stroke-width: 1.3; stroke-linejoin: round; }
 .curve.model { stroke-width: 2.4; }
@@ -127,6 +130,7 @@ svg .on-light { fill: var(--ink); }
 .model { color: var(--green); }
 .own { color: var(--amber); }
 .logistic { color: var(--blue); }
+.cutoff { color: var(--red); }
 .key { display: inline-block; width: 18px; margin-right: 6px; border-top: 3px solid; vertical-align: middle; }
 .key.logistic { border-top-style: dotted; }
 @media print {

@@ -1,7 +1,7 @@
-"""The sections on a model's scores.
+"""The sections on the scores of a model, or of an existing risk score.
 
 The tables follow from the scores that a kind of outcome declares, so every kind gets them. A built-in kind also has a
-template here that adds its headline scores, a note under its table of sites, and its plots.
+template here that adds its headline scores, its first plots, a note under its table of sites, and any further figures.
 """
 
 from hedgerow.report.sections.frame import Section
@@ -11,17 +11,53 @@ _ANY_KIND = """
 {% macro tiles(scores, details) %}
 {% for key in outcome.compared %}{{ parts.tile(scores, key) }}{% endfor %}
 {% endmacro %}
+{% macro first_figures(target, scores, details) %}{% endmacro %}
 {% macro note(target, scores, details) %}{% endmacro %}
-{% macro figures(target, scores, details) %}<div class="pair">{{ importance(target) }}</div>{% endmacro %}
+{% macro figures(target, scores, details) %}{% endmacro %}
 """
 
 _CLASSES = """
 {% macro tiles(scores, details) %}
-{{ parts.tile(scores, "accuracy") }}{{ parts.tile(scores, "auc") }}
+{{ parts.tile(scores, "auc") }}
 {% if metrics.sites|length > 1 %}{{ parts.tile(scores, "auc_within_sites") }}{% endif %}
-{{ parts.tile(scores, "brier") }}
-{% if details.positive is none %}{{ parts.tile(scores, "balanced_accuracy") }}
-{% else %}{{ parts.tile(scores, "sensitivity") }}{{ parts.tile(scores, "specificity") }}{% endif %}
+{% if details.positive is none %}{{ parts.tile(scores, "accuracy") }}{% endif %}
+{% if details.by_cutoff is undefined %}
+{% for key in ("calibration_slope", "calibration_intercept", "brier") %}{{ parts.tile(scores, key) }}{% endfor %}
+{% endif %}
+{% endmacro %}
+
+{% macro first_figures(target, scores, details) %}
+<div class="figures">
+<figure><h3>ROC curve</h3>{{ plots.roc(details) }}<figcaption>
+{% if details.roc.sensitivities %}The AUC is the area under this curve: the chance that a row of a class is ranked above
+a row outside it. Guessing gives 0.5.{% else %}The scored rows hold too few of a second class.{% endif %}
+</figcaption></figure>
+{% if details.by_cutoff is defined %}{{ of_points(scores, details) }}{% else %}
+<figure><h3>Calibration</h3>{{ plots.calibration(details) }}
+<figcaption>Each dot is an equal share of the rows, with a 95% interval that takes them as independent. True
+probabilities lie on the diagonal.</figcaption></figure>
+{% if details.decision_curve %}
+<figure><h3>Net benefit</h3>{{ plots.decision_curve(details.decision_curve) }}<figcaption>
+<i class="key model"></i>Act on the prediction<br><i class="key own"></i>Act on everyone<br>
+It is of use where it lies above that line and above zero, which is acting on nobody.
+</figcaption></figure>
+{% endif %}
+{% endif %}
+</div>
+{% endmacro %}
+
+{% macro of_points(scores, details) %}
+{% if details.by_score %}
+<figure><h3>Observed risk</h3>{{ score_plots.risk_by_points(details.by_score, metrics.evaluation.column) }}
+<figcaption>Each dot is an equal share of the rows, as far as ties allow, with its 95% interval.</figcaption></figure>
+{% endif %}
+{% if scores.events %}
+<figure><h3>Net benefit</h3>{{ score_plots.benefit_of_cutoffs(details.by_cutoff, scores.events / scores.rows) }}
+<figcaption>{% for style, line in score_plots.drawn_cutoffs(details.by_cutoff) %}
+<i class="key {{ style }}"></i>Act from {{ "%g"|format(line.cutoff) }}<br>{% endfor %}
+<i class="key own"></i>Act on everyone<br>At each threshold, the highest line is the best of these rules.
+</figcaption></figure>
+{% endif %}
 {% endmacro %}
 
 {% macro note(target, scores, details) %}
@@ -30,15 +66,18 @@ AUC is the mean over the classes present, each against the rest. Calibration is 
 {% else %}
 An event is a row where {{ target }} is “{{ details.positive }}”.
 {% endif %}
+{% if details.by_cutoff is undefined %}
 A slope below 1 means probabilities that are too extreme, and an intercept above 0 probabilities that are too low.
+{% endif %}
 {% endmacro %}
 
 {% macro by_threshold(details) %}
-{% set chosen = metrics.settings.threshold or 0.5 %}
-<h3>Choosing a threshold</h3>
-{% set head = parts.heads("Threshold", "Sensitivity", "Specificity", "PPV", "NPV") %}
-{% call(line) parts.long_table(details.by_threshold, head, "tight") %}
-<tr class="{{ 'chosen' if line.threshold == chosen else '' }}"><th>{{ fixed(line.threshold, 2) }}</th>
+{% set chosen, is_points = metrics.settings.threshold or 0.5, details.by_cutoff is defined %}
+<h3>Choosing a {{ "cut-off" if is_points else "threshold" }}</h3>
+{% set head = parts.heads("At least" if is_points else "Threshold", "Sensitivity", "Specificity", "PPV", "NPV") %}
+{% call(line) parts.long_table(details.by_cutoff if is_points else details.by_threshold, head, "tight") %}
+<tr class="{{ 'chosen' if line.get('threshold') == chosen else '' }}">
+<th>{{ "%g"|format(line.cutoff) if is_points else fixed(line.threshold, 2) }}</th>
 {% for key in ("sensitivity", "specificity", "ppv", "npv") %}
 <td>{{ percent(line[key]) }}</td>
 {% endfor %}</tr>
@@ -71,31 +110,14 @@ the limit with 95% confidence, on rows like the scored ones. {{ wording.least_er
 {% endmacro %}
 
 {% macro figures(target, scores, details) %}
-<div class="figures">
-<figure><h3>ROC curve</h3>{{ plots.roc(details) }}<figcaption>
-{% for name in details.roc.sensitivities %}<i class="key {{ name }}"></i>{{ wording.model_title(name) }}<br>
-{%- else %}
-The scored rows hold too few of a second class.
-{% endfor %}
-</figcaption></figure>
-<figure><h3>Calibration</h3>{{ plots.calibration(details) }}
-<figcaption>A calibrated model lies on the diagonal. The expected calibration error is
-{{ fixed(scores.calibration_error) }}. The bars treat rows as independent.
-</figcaption></figure>
-<figure><h3>Confusion matrix</h3>{{ plots.confusion(details) }}
+<div class="pair">
+<figure>{{ by_class(details) if details.positive is none else by_threshold(details) }}</figure>
+{% if details.confusion is defined %}
+<figure class="narrow"><h3>Confusion matrix</h3>{{ plots.confusion(details) }}
 <figcaption>Shaded by the share of each true class.
 {% if details.classes|length > plots.MOST_CLASSES %}These are the {{ plots.MOST_CLASSES }} commonest of
 {{ details.classes|length }} classes.{% endif %}</figcaption></figure>
-</div>
-<div class="pair">
-{{ importance(target) }}
-{% if details.decision_curve %}
-<figure class="narrow"><h3>Decision curve</h3>{{ plots.decision_curve(details.decision_curve) }}<figcaption>
-<i class="key model"></i>Act on the model<br><i class="key own"></i>Act on everyone<br>
-The model is of use at the thresholds where it lies above that line and above zero, which is acting on nobody.
-</figcaption></figure>
 {% endif %}
-<figure>{{ by_threshold(details) if details.by_threshold else by_class(details) }}</figure>
 </div>
 <p class="note">{{ wording.about_score_tables(metrics) }}</p>
 {% if metrics.acceptance is defined %}{{ acceptance(metrics.acceptance[target]) }}{% endif %}
@@ -112,7 +134,7 @@ The mean error is observed minus predicted. The prediction intervals are {{ sign
 on average. The relative squared error is the mean squared error over the variance of all the labels.
 {% endmacro %}
 
-{% macro figures(target, scores, details) %}
+{% macro first_figures(target, scores, details) %}
 <div class="figures">
 <figure><h3>Predicted against observed</h3>{{ plots.observed_means(details.by_prediction) }}
 <figcaption>Each dot is a group of rows with like predictions, with the 95% interval of its mean. No single row is
@@ -124,7 +146,6 @@ drawn. A calibrated model lies on the diagonal.</figcaption></figure>
 <figcaption>A bar's area is its share of the rows. The two outer bars take in all that lies beyond them.
 </figcaption></figure>
 </div>
-<div class="pair">{{ importance(target) }}</div>
 {% endmacro %}
 """
 
@@ -144,7 +165,7 @@ The Brier score and the risks are those at the horizon, {{ target }} = {{ horizo
 The log-loss covers all of the follow-up.
 {% endmacro %}
 
-{% macro figures(target, scores, details) %}
+{% macro first_figures(target, scores, details) %}
 <div class="pair">
 <figure><h3>Survival by risk group</h3>{{ plots.risk_groups(details, target, scores.horizon) }}
 {% if details.curves %}
@@ -154,26 +175,45 @@ the ends of the model's intervals. {{ wording.about_score_tables(metrics) }}</fi
 <figure class="narrow"><h3>Calibration by {{ horizon(scores) }}</h3>{{ plots.observed_risks(details.calibration) }}
 <figcaption>Each dot is a group of rows with like risks, with its 95% interval. A calibrated model lies on the diagonal.
 </figcaption></figure>
-{{ importance(target) }}
 </div>
 {% endmacro %}
 """
 
 _OF_OUTCOME = {"classes": _CLASSES, "number": _QUANTITIES, "count": _QUANTITIES, "survival": _SURVIVAL}
 
+_SUMMARY = """
+{% if metrics.scores|length > 1 %}
+{{ parts.score_table("Target", tables.target_lines(metrics), tables.score_keys(metrics), "target") }}
+{% endif %}
+{% call(target) parts.each_target(metrics.scores|list) %}
+{% set scores, details = metrics.scores[target], metrics.get("details", {}).get(target, {}) %}
+{% if scores.rows is none %}<p>{{ wording.under_floor(metrics)|capitalize }} were scored, too few to show.</p>
+{% elif not scores.rows %}<p>No scored row has this label.</p>
+{% else %}
+{% set lines = headlines.of_target(metrics, target) %}
+<div class="answer {{ 'fault' if lines|selectattr('is_fault')|list else '' }}">
+{% for line in lines %}<p><b>{{ line.topic }}:</b> {{ line.text }}</p>{% endfor %}</div>
+<div class="tiles">{{ tiles(scores, details) }}</div>
+{{ first_figures(target, scores, details) }}
+{% endif %}
+{% endcall %}
+"""
+
 _SCORES = """
-{% macro importance(target) %}
-{% if metrics.importance is defined and metrics.importance[target].columns %}
-{% set ranked = metrics.importance[target] %}
-<figure><h3>Which columns matter</h3>
-{{ plots.importance(ranked.columns, outcome.rise_name, outcome.formats[outcome.loss_score].name) }}
-<figcaption>Each column was shuffled within its site, on {{ counted(ranked.rows, "held-out row") }}.
-{% if ranked.columns|length < schema.columns|length %}Only the {{ ranked.columns|length }} of
-{{ counted(schema.columns|length, "column") }} with the largest {{ outcome.linear_name }} coefficients were tried.
-{% endif %}
-This shows what the model relies on, not what causes the outcome, and columns that say the same thing share the
-credit.</figcaption></figure>
-{% endif %}
+{% macro across_sites(target, pooled) %}
+<div class="figures">
+{% for key, each in pooled.items() %}
+{% set format = outcome.formats[key] %}
+<figure><h3>{{ format.title }}</h3>
+{{ score_plots.across_sites(tables.site_lines(metrics, target), key, each, format.title) }}
+<figcaption>The average of {{ counted(each.sites, "site") }} is {{ format.write(each.value) }}
+({{ format.write(each.interval[0]) }} to {{ format.write(each.interval[1]) }}), and I² is
+{{ percent(each.i_squared, 0) }}. A new site can expect {{ format.write(each.prediction_interval[0]) }} to
+{{ format.write(each.prediction_interval[1]) }}.</figcaption></figure>
+{% endfor %}
+</div>
+<p class="note">These are random-effects meta-analyses of the sites that show the score, with 95% intervals, which are
+cut at the edges of a plot. I² is the share of the sites' spread that chance does not explain.</p>
 {% endmacro %}
 
 {% macro rivals(target) %}
@@ -197,7 +237,6 @@ credit.</figcaption></figure>
 </tbody></table></div>
 {% endmacro %}
 
-{% set keys = outcome.compared + outcome.further_scores %}
 {% if metrics.scores|length > 1 %}
 {% if metrics.all_targets is defined %}
 <div class="tiles">{% for key in ("hamming_loss", "exact_match", "semi_exact_match") %}
@@ -206,43 +245,75 @@ credit.</figcaption></figure>
 {{ counted(metrics.all_targets.complete_rows, "row") }} with every label, an exact match has no mistake, and a
 semi-exact match at most one.</p>
 {% endif %}
-{{ parts.score_table("Target", tables.target_lines(metrics), keys, "target") }}
 {% endif %}
 
 {% call(target) parts.each_target(metrics.scores|list) %}
 {% set scores, details = metrics.scores[target], metrics.get("details", {}).get(target, {}) %}
-{% if scores.rows is none %}<p>{{ wording.under_floor(metrics)|capitalize }} were scored, too few to show.</p>
-{% elif not scores.rows %}<p>No scored row has this label.</p>
-{% else %}
-<div class="tiles">{{ tiles(scores, details) }}</div>
-<h3>The joint model, overall and by site</h3>
+{% if scores.rows %}
 {% set lines = [tables.overall_line(metrics, target)] + tables.site_lines(metrics, target) %}
-{{ parts.score_table("Site", lines, keys, "site", has_events=details.get("positive") is not none) }}
+{{ parts.score_table("Site", lines, tables.score_keys(metrics), "site", details.get("positive") is not none) }}
 <p class="note">Small figures are 95% intervals. {{ note(target, scores, details) }}</p>
+{% if target in metrics.get("meta_analysis", ()) %}{{ across_sites(target, metrics.meta_analysis[target]) }}{% endif %}
 {% if metrics.baselines is defined %}{{ rivals(target) }}{% endif %}
 {{ figures(target, scores, details) }}
+{% else %}<p>It has no scores to show.</p>
 {% endif %}
 {% endcall %}
 """
 
 
-def held_out_scores(outcome: str) -> Section:
-    """Give the section on the held-out scores, for the kind of outcome with this name."""
-    return Section("scores", "Held-out scores", _ANY_KIND + _OF_OUTCOME.get(outcome, "") + _SCORES)
+def summary(outcome: str) -> Section:
+    """Give the section that opens a report on predictions, for the kind of outcome with this name."""
+    return Section("summary", "Discrimination and calibration", _ANY_KIND + _OF_OUTCOME.get(outcome, "") + _SUMMARY)
 
+
+def scores_by_site(outcome: str, title: str) -> Section:
+    """Give the section that has the scores in full, for the kind of outcome with this name."""
+    return Section("scores", title, _ANY_KIND + _OF_OUTCOME.get(outcome, "") + _SCORES)
+
+
+COLUMNS = Section(
+    "columns",
+    "What the model relies on",
+    """
+{% call(target) parts.each_target(metrics.importance|list) %}
+{% set ranked, curves = metrics.importance[target], metrics.get("response_curves", {}).get(target) %}
+{% if ranked.columns %}
+<div class="pair"><figure>
+{{ plots.importance(ranked.columns, outcome.rise_name, outcome.formats[outcome.loss_score].name) }}</figure>
+<p class="note">Each column was shuffled within its site, on {{ counted(ranked.rows, "held-out row") }}. The lines are
+95% intervals.
+{% if ranked.columns|length < schema.columns|length %}These are the {{ ranked.columns|length }} of
+{{ counted(schema.columns|length, "column") }} that mattered most in a first, smaller trial.{% endif %}
+This shows what the model relies on, and not what causes the outcome. Columns that say the same thing share the
+credit.</p></div>
+{% else %}<p>Too few rows were scored to tell.</p>{% endif %}
+{% if curves %}
+{% set ticks = score_plots.response_ticks(curves) %}
+<div class="figures">{% for curve in curves %}
+<figure><h3>{{ curve.column }}</h3>
+{{ score_plots.response(curve, ticks, wording.response_title(metrics, target, curve)) }}</figure>
+{% endfor %}</div>
+<p class="note">Each plot shows how the saved model's mean prediction changes when one column alone does. The mean is
+over made-up rows with typical values of the other columns, so it shows nobody's row. Trust its shape more than its
+level.</p>
+{% endif %}
+{% endcall %}
+""",
+)
 
 SUBGROUPS = Section(
     "subgroups",
     "Scores by subgroup",
     """
 {% call(target) parts.each_target(metrics.scores|list) %}
-{% set keys = (outcome.subgroup_scores or outcome.compared)|select("in", metrics.scores[target])|list %}
+{% set keys = tables.score_keys(metrics, outcome.subgroup_scores)|select("in", metrics.scores[target])|list %}
 {% for column in metrics.subgroups %}
 {% set lines = [tables.overall_line(metrics, target, "All")] + tables.subgroup_lines(metrics, target, column) %}
 {{ parts.score_table(column, lines, keys, "subgroup", style="subgroups") }}
 {% endfor %}
 {% endcall %}
-<p class="note">The joint model on held-out rows, with 95% intervals. A subgroup with few rows is not shown.</p>
+<p class="note">Small figures are 95% intervals. A subgroup with few rows is not shown.</p>
 """,
 )
 
@@ -253,7 +324,7 @@ NOISY_SCORES = Section(
 {% set scores = metrics.scores.values()|first %}
 {% set drowned = tables.drowned_scores(scores) %}
 {% set shown = dict(scores, **dict.fromkeys(drowned)) %}
-<div class="tiles">{% for key in scores.intervals %}{{ parts.tile(shown, key) }}{% endfor %}</div>
+<div class="tiles">{% for key in tables.noisy_keys(scores) %}{{ parts.tile(shown, key) }}{% endfor %}</div>
 <p class="note">{{ wording.about_noisy_scores(scores, drowned|length > 0) }}
 {{ outcome.decision_rule(schema, metrics.settings.threshold)|join(" ") }}
 A private run has no folds, no baselines and no figures of single sites.</p>
