@@ -105,7 +105,7 @@ def grouping_notice(group: str, describes: bool) -> str:
     effect = (
         "The table counts rows, not people, and its floor counts groups."
         if describes
-        else "Rows that share a value stay in one fold, and count as one group in every interval and floor."
+        else "Rows that share a value count as one group in every interval and floor, and no fold splits them."
     )
     return (
         f"The identifier {group!r} repeats, so the run took it as its --group. {effect} If such rows have nothing to "

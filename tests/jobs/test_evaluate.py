@@ -1,6 +1,7 @@
 """`hedgerow evaluate`."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -73,3 +74,15 @@ def test_unknown_labels_are_refused_until_they_are_recoded(evaluate):
 )
 def test_bad_input_names_its_cause(evaluate, frames, options, cause):
     assert cause in evaluate(frames, *options, status=2)
+
+
+def test_a_report_warns_of_miscalibration_and_of_unseen_levels(evaluate, saved):
+    frame = patients(600, seed=1)
+    assert not any("unseen level" in warning for warning in evaluate([frame])["warnings"])
+    shifted = frame.assign(dose=frame["dose"] + 1, ward=frame["ward"].replace("east", "annexe"))
+    printed = evaluate(shares(shifted), "--out", "found")
+    assert json.loads(Path("found/metrics.json").read_text())["scores"] == printed["scores"]
+    page, share = Path("found/report.html").read_text(), (frame["ward"] == "east").mean()
+    for phrase in ("miscalibrated for", "over all the rows", f"about {share:.0%} in", "A new site"):
+        assert phrase in page
+    assert "model's own folder" in evaluate([frame], "--out", saved[0], "--overwrite", status=2)

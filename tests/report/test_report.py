@@ -80,7 +80,7 @@ def text_of(page):
             marks=pytest.mark.slow,
         ),
         ("one site", ["nothing to join", "Federated logistic regression"]),
-        ("no baselines", ["baselines=false", "without any of that site's labels"]),
+        ("no baselines", ["baselines=false", "without any of that site's labels", "At a new site", "Paule"]),
         ("not validated", ["--folds 0", "The model was not validated"]),
     ],
 )
@@ -99,7 +99,7 @@ def test_the_page_says_what_was_run(case, phrases, capsys):
 
 def test_the_answer_comes_first():
     sections = re.findall('<section id="(.*?)"', page_of("binary"))
-    assert sections == ["joining", "warnings", "scores", "network", "methods", "audit"]
+    assert sections == ["summary", "warnings", "joining", "scores", "columns", "network", "methods", "audit"]
 
 
 @pytest.mark.slow

@@ -104,7 +104,7 @@ class _Scoring:
         columns = importance.choose_columns(schema, self.baselines.joint.values()) if self.baselines else []
         scores, ranked, held, subgroups = site.together(
             lambda: score_everywhere(site, scored, design.name, bool(self.settings.group)),
-            lambda: importance.measure(site, self.scored, columns, self.split.folds, self.models) if columns else {},
+            lambda: importance.measure(site, scored, columns, self.split.folds, self.models) if columns else {},
             lambda: site.gather(Release("levels held", "own figures"), self._levels_held) if self._has_verdict else {},
             lambda: score_subgroups(site, scored, self.subgroups),
         )

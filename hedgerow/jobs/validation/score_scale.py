@@ -67,8 +67,8 @@ class ScoreScale:
 
     @property
     def typical(self) -> float:
-        """The median of its `probabilities`."""
-        return float(self.probabilities(np.interp([0.5], self.ranks, self.values))[0])
+        """About the mean of its `probabilities`."""
+        return float(self.probabilities(np.interp(np.arange(0.005, 1, 0.01), self.ranks, self.values)).mean())
 
     def probabilities(self, values: Floats) -> Floats:
         """Give the risks that these values state. Points state none, so their ranks stand in."""

@@ -15,13 +15,18 @@ FALSE_POSITIVE_RATES = np.linspace(0, 1, 51) ** 2  # densest where ROC curves be
 _WIDEST_SHIFT, _HALVINGS = 64.0, 40
 
 
-def expected(counts: Floats, log_odds: Floats, events: float) -> Floats:
-    """Split each bin's rows as its log-odds expect, once those are shifted to give so many events in all."""
+def shift_for(counts: Floats, log_odds: Floats, events: float) -> float:
+    """Find what must be added to the bins' log-odds, for their rows to expect so many events in all."""
     shift, step = 0.0, _WIDEST_SHIFT
     for _ in range(_HALVINGS):
         shift += step if counts @ expit(log_odds + shift) < events else -step
         step /= 2
-    return np.asarray(counts * expit(np.outer([-1, 1], log_odds + shift)))
+    return shift
+
+
+def expected(counts: Floats, log_odds: Floats, events: float) -> Floats:
+    """Split each bin's rows as its log-odds expect, once those are shifted to give so many events in all."""
+    return np.asarray(counts * expit(np.outer([-1, 1], log_odds + shift_for(counts, log_odds, events))))
 
 
 def placements(histogram: Floats) -> Floats:

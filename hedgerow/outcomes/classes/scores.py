@@ -42,7 +42,11 @@ _SUREST_RANKING = 0.95  # the AUC whose variance stands for that of a higher one
 
 
 class ClassScorer(Scorer):
-    """Scores predicted probabilities. The term `pull` is a row's gradient in the calibration slope."""
+    """Scores predicted probabilities.
+
+    The term `pull` is a row's gradient in the calibration slope. It is summed as `shifted_pull`, once the log-odds have
+    been shifted to give about the right number of events. `shifted` is the probability after that shift.
+    """
 
     paired = ("accuracy", "auc", "brier", "log_loss")
     rank = "auc"
@@ -84,22 +88,28 @@ class ClassScorer(Scorer):
         for curve, (bins, events) in enumerate(tally.curves(predictions, self._edges)):
             if curve in self._placements:
                 placed += self._placements[curve][events.astype(np.int64), bins]
+        probabilities, events = tally.last_curve(predictions)
+        log_odds = tally.log_odds(probabilities)
+        shifted = expit(log_odds + self._shift)
         return self.unbounded(predictions) | {
             "accuracy": np.asarray(1.0 - self.mistakes(predictions), np.float64),
             "auc": placed,
             "brier": tally.brier_scores(predictions.values, predictions.truth),
-            "probability": tally.last_curve(predictions)[0],
+            "probability": probabilities,
+            "shifted": shifted,
+            "shifted_pull": (events - shifted) * (log_odds - tally.priors(self.target)[-1]),
         }
 
     def spans(self) -> dict[str, Span]:
         reach = self.survey.reach
         return {
             "log_loss": Span(0, 2 * reach["log_loss"]),
-            "pull": Span(-reach["pull"], reach["pull"], has_error=False),
+            "shifted_pull": Span(-reach["pull"], reach["pull"], has_error=False),
             "accuracy": Span(0, 1, has_error=self.survey.group_size > 1),
             "auc": self._span_of_placements(),
             "brier": Span(0, 1 if self._is_binary else 2),
             "probability": Span(0, 1, has_error=False),
+            "shifted": Span(0, 1, has_error=False),
         }
 
     def gap_reaches(self, reach: Mapping[str, float]) -> dict[str, float]:
@@ -312,6 +322,14 @@ class ClassScorer(Scorer):
     def _histograms(self) -> Floats:
         return self._sliced(self.survey.denoised(self.survey.predictions), self.survey.exact_counts)
 
+    @cached_property
+    def _shift(self) -> float:
+        """A first guess at the calibration intercept. The closer the fit starts, the less noisy counts can sway it."""
+        labels = nearest_counts(self.survey.labels, self.survey.rows)
+        if not (self._is_binary and self.survey.noise and labels.min() > CLEAR * self.survey.noise):
+            return 0.0
+        return roc.shift_for(self._histograms[0], self._log_odds[0], labels[self.target.positive])
+
     def _sliced(self, histograms: Floats, exact_counts: Sequence[Floats]) -> Floats:
         """Scale the bins of each slice to its exact count."""
         scaled = histograms.copy()
@@ -404,15 +422,16 @@ class ClassScorer(Scorer):
         The outcomes enter such a fit only through its two gradients. Besides the slope or the intercept with Wald's
         interval, it gives each bin's fitted log-odds.
         """
-        counts, log_odds, rows, means = self._histograms[-1], self._log_odds[-1], self.survey.rows, totals.means
+        counts, rows, means = self._histograms[-1], self.survey.rows, totals.means
+        log_odds, pull = self._log_odds[-1] + self._shift, means["shifted_pull"]
         events = self._rows[self.target.positive] if self._is_binary else means["accuracy"].value * rows
         undefined = (math.nan, None), log_odds
         if min(events, rows - events) <= CLEAR * self.survey.noise + 1e-6:
             return undefined
         size = 2 if with_slope else 1
-        design = np.column_stack([np.ones(len(counts)), log_odds - tally.priors(self.target)[-1]])[:, :size]
-        gradient = np.array([events - means["probability"].value * rows, means["pull"].value * rows])[:size]
-        noises = np.array([totals.noise, means["pull"].noise * rows])[:size]
+        design = np.column_stack([np.ones(len(counts)), self._log_odds[-1] - tally.priors(self.target)[-1]])[:, :size]
+        gradient = np.array([events - means["shifted"].value * rows, pull.value * rows])[:size]
+        noises = np.array([totals.noise, pull.noise * rows])[:size]
         # Any counts of events with these gradients give the same fit.
         weighted = design * counts[:, None]
         hits = counts * expit(log_odds) + weighted @ np.linalg.lstsq(weighted.T @ design, gradient)[0]
@@ -423,7 +442,7 @@ class ClassScorer(Scorer):
         margin = NORMAL_QUANTILE * math.sqrt(abs(variance))
         if not fit.converged or margin > _WIDEST_MARGIN:
             return undefined
-        value = float(fit.weights[-1]) + (1 if with_slope else 0)
+        value = float(fit.weights[-1]) + (1 if with_slope else self._shift)
         return (value, (value - margin, value + margin)), log_odds + design @ fit.weights
 
     def _observed(self, totals: Totals, curve: int) -> Floats:

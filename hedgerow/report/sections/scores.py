@@ -284,7 +284,7 @@ COLUMNS = Section(
 <p class="note">Each column was shuffled within its site, on {{ counted(ranked.rows, "held-out row") }}. The lines are
 95% intervals.
 {% if ranked.columns|length < schema.columns|length %}These are the {{ ranked.columns|length }} of
-{{ counted(schema.columns|length, "column") }} that mattered most in a first, smaller trial.{% endif %}
+{{ counted(schema.columns|length, "column") }} that mattered most in a first, smaller trial. {% endif %}
 This shows what the model relies on, and not what causes the outcome. Columns that say the same thing share the
 credit.</p></div>
 {% else %}<p>Too few rows were scored to tell.</p>{% endif %}
