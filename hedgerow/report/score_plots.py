@@ -11,7 +11,12 @@ from hedgerow.report.svg import Axes, element, picture, round_ticks, shortened, 
 from hedgerow.report.tables import ScoreLine
 
 MOST_SITES = 40
-_IDEALS = {"calibration_slope": 1, "calibration_intercept": 0, "calibration_ratio": 1, "mean_error": 0}
+_IDEALS: dict[str, float] = {
+    "calibration_slope": 1,
+    "calibration_intercept": 0,
+    "calibration_ratio": 1,
+    "mean_error": 0,
+}
 _SPACING = 17
 _DAYS_A_YEAR = 365.2425
 _STYLES = ("model", "logistic", "cutoff")  # of the curves of up to three cut-offs
@@ -31,8 +36,9 @@ def risk_by_points(groups: Sequence[Json], column: str) -> Markup:
 def drawn_cutoffs(lines: Sequence[Json]) -> list[tuple[str, Json]]:
     """Choose up to three cut-offs from the upper half, each with the style of its curve."""
     usable = [line for line in lines if None not in (line["sensitivity"], line["specificity"])]
-    places = np.unique(np.linspace((len(usable) - 1) // 2, len(usable) - 1, len(_STYLES)).round()) if usable else []
-    return [(style, usable[int(place)]) for style, place in zip(_STYLES, places, strict=False)]
+    last = len(usable) - 1
+    places = sorted({last // 2, (3 * last + 1) // 4, last}) if usable else []
+    return [(style, usable[place]) for style, place in zip(_STYLES, places, strict=False)]
 
 
 def benefit_of_cutoffs(lines: Sequence[Json], prevalence: float) -> Markup:
@@ -58,7 +64,7 @@ def across_sites(lines: Sequence[ScoreLine], key: str, pooled: Json, title: str)
     # Three sites give a range that would squeeze all else, so it is cut at the edge of the plot.
     reach = 2 * max(np.ptp(values), pooled["interval"][1] - pooled["interval"][0])
     ends = max(low, pooled["value"] - reach), min(high, pooled["value"] + reach)
-    ticks = round_ticks(*values, *ends, _IDEALS.get(key, pooled["value"]))
+    ticks = round_ticks(*values, *ends, _IDEALS.get(key, float(pooled["value"])))
     foot = _SPACING * (len(shown) + 2) + 8
     axes = Axes(ticks, (0, 1), left=104)
 
@@ -71,7 +77,7 @@ def across_sites(lines: Sequence[ScoreLine], key: str, pooled: Json, title: str)
         return [text(shortened(label, 14), 96, y + 4, "end", class_=f"on-light {style}"), line]
 
     marks = [element("line", x1=x(tick), x2=x(tick), y1=0, y2=foot, class_="grid") for tick in ticks]
-    marks += [text(f"{tick:.3g}", x(tick), foot + 14) for tick in ticks[:: 1 + len(ticks) // 6]]
+    marks += [text(f"{tick:.3g}", x(tick), foot + 14) for tick in ticks[:: 1 + len(ticks) // 8]]
     if key in _IDEALS:
         marks.append(element("line", x1=x(_IDEALS[key]), x2=x(_IDEALS[key]), y1=0, y2=foot, class_="reference"))
     for place, (name, scores) in enumerate(shown):

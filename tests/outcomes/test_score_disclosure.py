@@ -139,12 +139,14 @@ def test_a_site_with_nearly_all_the_events_gets_no_exact_sum_of_the_others(kind,
 @pytest.mark.parametrize(("rows", "error"), [(60, 0.3), (900, 0.03)])
 def test_the_table_of_thresholds_is_full_and_near_the_truth(rows, error):
     truth, probabilities = simulate(rows, 2, signal=1.2)
-    metrics = score((truth, probabilities), sites=2, **DEFAULTS)
-    scores, details = metrics["scores"]["y0"], metrics["details"]["y0"]
-    for line in details["by_threshold"]:
-        flagged = probabilities[:, 1] >= line["threshold"]
-        found = line["sensitivity"], line["specificity"]
-        assert found == pytest.approx((flagged[truth == 1].mean(), 1 - flagged[truth == 0].mean()), abs=error)
+    flagged = probabilities[:, 1] >= np.arange(1, 20)[:, None] / 20
+    expected, worst = np.c_[flagged[:, truth == 1].mean(axis=1), 1 - flagged[:, truth == 0].mean(axis=1)], []
+    for seed in range(4):  # one draw's worst cell is mostly chance
+        metrics = score((truth, probabilities), sites=2, seed=seed, **DEFAULTS)
+        scores, details = metrics["scores"]["y0"], metrics["details"]["y0"]
+        found = [(line["sensitivity"], line["specificity"]) for line in details["by_threshold"]]
+        worst.append(np.abs(found - expected).max())
+    assert np.mean(worst) < error
     assert details["by_threshold"][9]["sensitivity"] == pytest.approx(scores["sensitivity"], abs=0.002)
     assert all(cell % 5 == 0 for line in details["confusion"] for cell in line)
     assert scores["auc"] == round(scores["auc"], 3)

@@ -161,8 +161,8 @@ def agree_scale(site: Site, table: Table, name: str, unit: str) -> ScoreScale:
         raise BadInput(f"--threshold is a probability, and {name!r} is read as points. The report lists its cut-offs.")
 
     ranks = np.clip((np.cumsum(units) - units / 2) / units.sum(), _LEAST_RANK, 1 - _LEAST_RANK)
-    ends = (log_odds(each / _TOPS.get(scale, 1)) for each in (found.low, found.high))
-    lowest, highest = limits_of_crowd(*ends, units, floor, noise)
+    low, high = (log_odds(each / _TOPS.get(scale, 1)) for each in (found.low, found.high))
+    lowest, highest = limits_of_crowd(low, high, units, floor, noise)
     missing = found.missing if floor.is_large(found.missing, noise, _CAUTION) else 0
     return ScoreScale(
         name, scale, values, ranks, lowest, highest, not fractions, float(found.filled / (found.filled + missing))
