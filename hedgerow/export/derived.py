@@ -155,7 +155,7 @@ class _Expression:
 
         is_equal = None
         if limit is not None and isinstance(column, Column):
-            numbers = column.numbers(strict=not by_key)
+            numbers = column.numbers(strict=not by_key or (column.form == "any" and not is_number(value)))
             if days_of(value) is not None:
                 numbers = numbers if ":" in value else numbers.op("Floor")
             elif limit % 1 and float(f"{limit:.{SINGLE_DIGITS}g}") == limit:

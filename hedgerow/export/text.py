@@ -6,7 +6,7 @@ ONNX cannot change a text's case or spacing. So a category is found by a regular
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -85,7 +85,10 @@ def date_parts(cells: Tensor) -> dict[str, Tensor]:
 def _split(cells: Tensor, mark: str, count: int) -> list[Tensor]:
     """The first parts of cells that have at least so many. Without a `mark`, they are split at runs of spaces."""
     parts = cells.op("StringSplit", **({"delimiter": mark} if mark else {}))
-    return [parts.op("Gather", cells.graph.constant(place, np.int64), axis=2) for place in range(count)]
+    integers = partial(cells.graph.constant, dtype=np.int64)
+    # Gather would fail where there are no rows, and so no parts.
+    slices = (parts.op("Slice", integers([place]), integers([place + 1]), integers([2])) for place in range(count))
+    return [each.op("Reshape", integers([-1, 1])) for each in slices]
 
 
 def _parsed(cells: Tensor, pattern: str) -> Tensor:

@@ -99,6 +99,7 @@ def test_dates_give_their_parts():
     cells = [*map(str, days), "2024-02-29", "2000-03-01T08:30", "1900-03-01", "9999-12-31", "1900-01-01 00:00:00", ""]
     model = model_of([number(part, "day", part) for part in DATE_PARTS], missing=["day=1900-01-01"])
     assert_reads_alike(model, day=cells)
+    assert read(model, pd.DataFrame({"day": []})).shape == (0, 4)
 
 
 @pytest.mark.parametrize(("column", "cell"), [("age", "12,5"), ("day", "01/02/2024"), ("day", "2023-02-29")])
