@@ -4,6 +4,7 @@ The answer would tell whether anyone holds a value. So a deployed site owns up t
 its cells have it, and a rule without such a match draws a warning and no refusal.
 """
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -31,7 +32,7 @@ def find_matches(site: Site, table: Table, read: Sequence[str]) -> Booleans:
         ((key, changes),) = rule.items()
         key = at_site(rule, table.remarks.site, table.columns).get(key, key)
         columns = keys if key == EVERY_COLUMN else keys & {key}
-        named = [table.remarks.matched.get(each, {}).get(old, 0) for each in columns for old in changes]
+        named = [table.remarks.matched.get(each, Counter())[old] for each in columns for old in changes]
         found[place] = bool(columns), floor.is_large(max(named, default=0))
     return found
 
