@@ -450,11 +450,14 @@ def test_the_counts_of_the_rows_left_out_give_no_small_one_back(unlabelled, inco
     assert command("train", "rows.csv", *options, "--out", "run")[0] == 0
     metrics, page = json.loads(Path("run/metrics.json").read_bytes()), Path("run/report.html").read_text()
     complete, inclusion = metrics["complete_rows"], metrics["inclusion"]
-    shown = {0: 0, 1: None, 2: None, 42: 40}
-    assert (complete["unlabelled"], complete["missing"]) == (shown[unlabelled], {"dose": shown[incomplete]})
+    # Under a criterion these counts have noise, and are then rounded to 5.
+    shown = {0: [0], 1: [None], 2: [None], 42: [40, 45]}
+    assert complete["unlabelled"] in shown[unlabelled] and complete["missing"]["dose"] in shown[incomplete]
     # A total of 44 beside a rounded 40 would be 42 and 2, and so would 280 rows kept less 236 complete ones.
-    assert (inclusion["rows"], inclusion["kept"], complete["dropped"]) == (None, None, 45 if unlabelled else None)
-    assert "excluded 20 by" in page and "kept 280" not in page and ("About 45 rows were" in page) == bool(unlabelled)
+    assert (inclusion["rows"], inclusion["kept"], inclusion["rounded"]) == (None, None, True)
+    assert complete["dropped"] in ([40, 45, 50] if unlabelled else [None]) and inclusion["excluded"] in (15, 20, 25)
+    assert f"excluded {inclusion['excluded']} by" in page and "counts are approximate" in page
+    assert "kept 280" not in page and (f"About {complete['dropped']} rows were" in page) == bool(unlabelled)
     assert ("for a missing cell, in the target" in page) == bool(unlabelled)
     assert ("Missing cells leave only" in page) == (incomplete == 42)
     assert "(42)" not in page
