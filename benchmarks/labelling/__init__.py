@@ -1,1 +1,1 @@
-"""The labelling loop: `suggest`, `--chosen` and `predict --max-error`."""
+"""Few labels: what unlabelled rows add, the learning curve, `suggest`, `--chosen` and `predict --max-error`."""
