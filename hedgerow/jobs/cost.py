@@ -4,7 +4,7 @@ from hedgerow.counting import distributions, levels
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.exchange.cost import Cost
-from hedgerow.jobs.validation.baselines import joint_baselines
+from hedgerow.jobs.validation.baselines import joint_baselines, without_unlabelled
 from hedgerow.jobs.validation.scoring import RIVAL_BINS
 from hedgerow.models.base import learner_of
 from hedgerow.outcomes import kind_of
@@ -44,6 +44,8 @@ def cost_of_run(schema: Schema, settings: Settings, fits: int, masked: bool = Fa
     if fits > 1:
         baselines = joint_baselines(schema, settings).values()
         of_fits += [learner_of(each.method).cost(schema, each, fits - 1) for each in baselines]
+        if labelled_only := without_unlabelled(schema, settings):
+            of_fits.append(learner_of(settings.method).cost(*labelled_only, fits - 1))
         other_messages.append(_score_bytes(schema, settings))
 
     largest = max(*(cost.largest_message for cost in of_fits), *other_messages)

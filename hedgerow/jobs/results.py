@@ -165,6 +165,8 @@ class Validation:
         For each target, which columns matter and whether joining was worth it.
     bounds
         For each target of classes, how often its most confident labels may be wrong.
+    learning_curves
+        For each target of a run with unlabelled rows, its scores now and as they are forecast for more labels.
     notes
         Sentences about which rows were scored.
     is_adapted
@@ -183,6 +185,7 @@ class Validation:
     importance: dict[str, Importance] = field(default_factory=dict)
     joining: dict[str, Joining] = field(default_factory=dict)
     bounds: dict[str, ErrorBound] = field(default_factory=dict)
+    learning_curves: dict[str, list[Json]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     is_adapted: bool = False
 

@@ -1,7 +1,7 @@
 """What a method is given at one site."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -43,6 +43,8 @@ class Task:
         The same rows as the file has them.
     spellings
         For a method that names its terms: how the files spell each level, by its column and its key.
+    keeps_first
+        Whether a method's first mask gives the model to save. Otherwise every mask is a fold, and gets a fold's noise.
 
     Examples
     --------
@@ -61,6 +63,18 @@ class Task:
     copies: Copies | None = None
     table: Table | None = None
     spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    keeps_first: bool = True
+
+    def only(self, kept: Booleans) -> "Task":
+        """Give the task of some of the rows, under the same schema."""
+        return replace(
+            self,
+            rows=self.rows[kept],
+            labels=self.labels[kept],
+            groups=None if self.groups is None else self.groups[kept],
+            copies=None if self.copies is None else self.copies[kept],
+            table=None if self.table is None else self.table.take(np.flatnonzero(kept)),
+        )
 
     @cached_property
     def strata(self) -> Integers:

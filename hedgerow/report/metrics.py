@@ -105,6 +105,8 @@ def validation_metrics(validation: Validation, rise_name: str) -> Json:
         metrics["importance"] = {name: _importance(each, rise_name) for name, each in validation.importance.items()}
     if validation.bounds:
         metrics["acceptance"] = {name: _acceptance(bound) for name, bound in validation.bounds.items()}
+    if validation.learning_curves:
+        metrics["learning_curve"] = validation.learning_curves
     if validation.joining:
         metrics["joining"] = {name: _joining(each) for name, each in validation.joining.items()}
     return metrics

@@ -21,6 +21,7 @@ _MODELS = {
     "model": "Joint model",
     "adapted": "Adapted to each site",
     "own": "Each site's own model",
+    "labelled_only": "Without the unlabelled rows",
     "logistic": "Federated logistic regression",
     "majority": "Majority class",
     "linear": "Federated linear model",

@@ -43,6 +43,9 @@ class Method:
         `BaselinePredictor`. One that does not take the run's outcome is left out. The default is a ridge regression.
     local_baseline
         The method that a site fits by itself, where a linear model may not do, to learn whether joining paid.
+    without_unlabelled
+        For a method that learns from unlabelled rows: the keys that change when it is fitted again to the labelled rows
+        alone, to show what the others added. Often none does, and this is `{}`.
     version
         Sites train together only if they have the same. Raise it with any change to the method's keys or their
         defaults, to its records, or to the order, shape, meaning or noise of what it exchanges.
@@ -62,6 +65,7 @@ class Method:
     exchanges: int = 16
     baselines: Mapping[str, str] = field(default_factory=lambda: {"logistic": "linear"})
     local_baseline: str = "rvfl"
+    without_unlabelled: Mapping[str, object] | None = None
     version: int = 1
     requires: tuple[str, ...] = ()
 

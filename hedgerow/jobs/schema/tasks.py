@@ -38,15 +38,7 @@ def training_task(site: Site, table: Table, agreement: Agreement) -> tuple[Task,
     split = own.split(use, labelled)
     if agreement.uses_unlabelled:
         return task, split
-    task = replace(
-        task,
-        rows=task.rows[labelled],
-        labels=task.labels[labelled],
-        groups=None if task.groups is None else task.groups[labelled],
-        copies=own.copies(use)[labelled],
-        table=table.take(np.flatnonzero(labelled)),
-    )
-    return task, Split(split.design, _among(split.folds, labelled), _among(split.local, labelled))
+    return task.only(labelled), Split(split.design, _among(split.folds, labelled), _among(split.local, labelled))
 
 
 def _require_named_levels(task: Task) -> None:

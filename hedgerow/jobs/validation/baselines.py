@@ -1,7 +1,7 @@
-"""Fits the network's baselines: a plainer joint model than the method's, and the null model."""
+"""Fits the network's baselines: a plainer joint model, the method without unlabelled rows, and the null model."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,14 +9,17 @@ import numpy as np
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
+from hedgerow.exchange.branch import Branch
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.validation.folds import Folds
 from hedgerow.jobs.validation.scored_rows import PredictRows
-from hedgerow.models.base import BaselinePredictor, learner_of
+from hedgerow.models.base import BaselinePredictor, Predict, learner_of
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings, method_named, resolve
 from hedgerow.storage.records import AnyArray, Booleans, Floats
+
+LABELLED_ONLY = "labelled_only"
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,13 @@ class Baselines:
         it is the same in every fold, and no fold's labels are counted apart.
     joint
         By each baseline's name, its predictor for each fold.
+    labelled_only
+        For each fold, the run's method as it is without the unlabelled rows. It is empty if that was not fitted.
     """
 
     null: list[Floats]
     joint: dict[str, list[BaselinePredictor]]
+    labelled_only: list[Predict]
 
     def held_out(self, task: Task, folds: Folds) -> dict[str, PredictRows]:
         """Give each baseline's held-out predictions, by its name."""
@@ -41,6 +47,8 @@ class Baselines:
             name: folds.held_out(task, [partial(predictor.predict, task.schema) for predictor in predictors])
             for name, predictors in self.joint.items()
         }
+        if self.labelled_only:
+            models = {LABELLED_ONLY: folds.held_out(task, self.labelled_only)} | models
         nulls = [partial(null_predictions, self.null)] * folds.count
         return models | {kind_of(task.schema).null_name: folds.held_out(task, nulls)}
 
@@ -61,11 +69,35 @@ def joint_baselines(schema: Schema, settings: Settings) -> dict[str, Settings]:
 def fit_baselines(site: Site, task: Task, settings: Settings, folds: Folds) -> Baselines:
     """Fit the joint baselines on every fold, side by side."""
     joint = site.cached("baselines", lambda: joint_baselines(task.schema, settings))
-    fitted = site.together(
-        *(partial(learner_of(each.method).fit, site, task, each, folds.trainings) for each in joint.values())
+    *fitted, labelled_only = site.together(
+        *(partial(learner_of(each.method).fit, site, task, each, folds.trainings) for each in joint.values()),
+        partial(_fit_labelled_only, site, task, settings, folds),
     )
     null = [kind_of(task.schema).null_model(target.counts) for target in task.schema.targets]
-    return Baselines(null, dict(zip(joint, fitted, strict=True)))
+    return Baselines(null, dict(zip(joint, fitted, strict=True)), labelled_only)
+
+
+def without_unlabelled(schema: Schema, settings: Settings) -> tuple[Schema, Settings] | None:
+    """Give the schema and settings under which the method is fitted to the labelled rows alone, if it is.
+
+    The columns keep the scales and categories that all the rows gave them.
+    """
+    keys = method_named(settings.method).without_unlabelled
+    if keys is None or not (settings.baselines and schema.has_many_unlabelled):
+        return None
+    return replace(schema, rows=schema.labels), settings.model_copy(update=keys)
+
+
+def _fit_labelled_only(site: Site, task: Task, settings: Settings, folds: Folds) -> list[Predict]:
+    """Fit the run's method to each fold without the unlabelled rows, under the noise that its own folds get."""
+    found = site.cached("without unlabelled rows", lambda: without_unlabelled(task.schema, settings))
+    if found is None:
+        return []
+    (schema, own), labelled = found, np.asarray(task.known.any(axis=1))
+    only = site.cached("labelled rows", lambda: replace(task.only(labelled), schema=schema, keeps_first=False))
+    trainings = [training[labelled] for training in folds.trainings]
+    fitted = learner_of(settings.method).fit(Branch(site, "labelled only"), only, own, trainings)
+    return [partial(predictor.predict, schema) for predictor in fitted]
 
 
 def defaults_of(method: str, settings: Settings, **keys: int) -> Settings:

@@ -20,6 +20,7 @@ from hedgerow.jobs.validation.at_home import fit_at_home, has_local_baseline
 from hedgerow.jobs.validation.baselines import Baselines, fit_baselines
 from hedgerow.jobs.validation.by_subgroup import Subgroups, agree_subgroups, score_subgroups
 from hedgerow.jobs.validation.folds import Split
+from hedgerow.jobs.validation.learning_curve import learning_curves, measure_gaps
 from hedgerow.jobs.validation.scored_rows import ScoredRows, take_census
 from hedgerow.jobs.validation.scoring import JOINT, OWN, score_everywhere
 from hedgerow.models.base import FinalFit, Fitting, Predict, learner_of
@@ -79,11 +80,16 @@ def fit_and_score(
     scoring = _Scoring(site, scored, settings, split, models, baselines, subgroups)
     answered = replace(scored, answers=site.once(scoring.answers))
     share = 1 / split.design.piles if split.design.name == "hold-out" else 1
-    (finished, bounds), validation = site.together(
+    # More labels from the same sites would not close the gap to a site that is left out.
+    has_curve = task.schema.rows > task.schema.labels and split.design.name != "leave-site-out"
+    (finished, bounds), validation, gaps = site.together(
         lambda: finish_with_bounds(site, answered, fitting.finish, share),
         lambda: site.shared(scoring.validate, answered),
+        lambda: site.shared(measure_gaps, site, answered, fitting.predictors[0]) if has_curve else [],
     )
-    return finished, replace(validation, bounds=bounds)
+    curves = learning_curves(task.schema, validation.overall.scores, gaps) if has_curve else {}
+    curves = printed(curves, scored.floor, site.noise(_LABELS))
+    return finished, replace(validation, bounds=bounds, learning_curves=curves)
 
 
 @dataclass(frozen=True)

@@ -74,5 +74,10 @@ class RVFLSettings(Settings):
 
 
 METHOD = Method(
-    RVFLSettings, "hedgerow.models.rvfl.fit", ("classes", *REGRESSION_OUTCOMES), default_folds=5, exchanges=8
+    RVFLSettings,
+    "hedgerow.models.rvfl.fit",
+    ("classes", *REGRESSION_OUTCOMES),
+    default_folds=5,
+    exchanges=8,
+    without_unlabelled={},
 )

@@ -81,4 +81,4 @@ def _deviation(entry: str) -> tuple[str, float]:
     return column.strip(), deviation
 
 
-METHOD = Method(SMUDCSettings, "hedgerow.models.smudc.fit")
+METHOD = Method(SMUDCSettings, "hedgerow.models.smudc.fit", without_unlabelled={})

@@ -76,4 +76,11 @@ class TabFedSLSettings(Settings):
         return self
 
 
-METHOD = Method(TabFedSLSettings, "hedgerow.models.tabfedsl.fit", ("classes", "number"), requires=("torch",))
+# FedAvg on the few labelled rows alone would teach the encoder little, and show the coordinator much of them.
+METHOD = Method(
+    TabFedSLSettings,
+    "hedgerow.models.tabfedsl.fit",
+    ("classes", "number"),
+    requires=("torch",),
+    without_unlabelled={"rounds": 0},
+)

@@ -49,7 +49,8 @@ def fit_networks(
     schema, network = task.schema, factors.added_to(network)
     design = _design("network", schema, network, SHARES if plan.held_out else SMALL_SHARES, factors.share)
     masks, targets = [training & learning for training in trainings], len(schema.targets)
-    starts = start_fits(site, task, design, masks, repeats_of(schema, plan.steps + plan.last_steps, len(masks)))
+    of_fits = partial(repeats_of, schema, fits=len(masks), first_is_kept=task.keeps_first)
+    starts = start_fits(site, task, design, masks, of_fits(plan.steps + plan.last_steps))
 
     def descended(fits: list[Fit], steps: int) -> list[Fit]:
         return site.together(*(partial(fit.descended, steps) for fit in fits))
@@ -57,7 +58,7 @@ def fit_networks(
     def fit_mask(number: int) -> FittedNetwork:
         own, first_steps = network, min(FIRST_STEPS, plan.steps)
         fits = descended(starts[number * targets : (number + 1) * targets], first_steps - 1)
-        repeats = repeats_of(schema, 1, len(masks))[number]  # of any one sum of this mask
+        repeats = of_fits(1)[number]  # of any one sum of this mask
         searches = [partial(site.shared, tuning.find_pairs, fit, network, repeats) for fit in fits]
         pairs = site.together(*searches) if plan.has_pairs else []
         is_tuned = bool(plan.tuned_steps) and tuning.pays(fits, pairs)

@@ -45,7 +45,9 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
     bare = site.shared(bare_backbone, inputs, draws, settings.connections == "dense")
     backbone = site.shared(stack, site, task, clipping, inputs, bare, settings, draws / "autoencoders")
     # Under ADMM, each fit is solved again without an inner fold.
-    repeats = fits_per_row(len(trainings)) * fits_per_row(1 if settings.solver == "exact" else 2)
+    repeats = fits_per_row(len(trainings) + (not task.keeps_first)) * fits_per_row(
+        1 if settings.solver == "exact" else 2
+    )
 
     def head(number: int, target: int) -> RidgeHead:
         features = site.shared(_features, inputs, settings, target, draws)

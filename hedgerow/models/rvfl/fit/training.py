@@ -47,8 +47,8 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
     targets = range(len(task.schema.targets))
 
     def grow_trees(number: int, target: int) -> Forest:
-        training = trainings[number]
-        return grow(site, task, target, training, held_out, fit=number, fits=len(trainings), rounds=plan.tree_rounds)
+        fit, fits = number + (not task.keeps_first), len(trainings) + (not task.keeps_first)
+        return grow(site, task, target, trainings[number], held_out, fit=fit, fits=fits, rounds=plan.tree_rounds)
 
     places = product(range(len(trainings)), targets if plan.held_out else ())
     networks, *forests = site.together(
@@ -59,7 +59,7 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
     def finish(number: int, target: int) -> Blend:
         first, last = networks[number].fits[target]
         if not forests:
-            return Blend(read_out(last), None, 0.0)
+            return Blend(read_out(last, task.keeps_first), None, 0.0)
         return _blend(first.state, last, forests[number * len(targets) + target], held_out | common)
 
     def finish_all(number: int) -> Predictor:

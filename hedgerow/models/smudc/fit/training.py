@@ -30,7 +30,8 @@ def fit(site: Site, task: Task, settings: SMUDCSettings, trainings: list[Boolean
     check_limits(task.schema)
     published = settings.preset == "paper"
     clipping = Clipping.agree(site, task.people, task.schema.rows, task.groups is not None, published)
-    space, repeats = site.shared(agree_space, site, task, clipping, settings), fits_per_row(len(trainings))
+    space = site.shared(agree_space, site, task, clipping, settings)
+    repeats = fits_per_row(len(trainings) + (not task.keeps_first))
 
     def fit_one(number: int, training: Booleans) -> SMUDCPredictor:
         if published:

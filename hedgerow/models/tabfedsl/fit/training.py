@@ -66,7 +66,8 @@ def fit_on_features(
         weights = (score.weights[:-1].T / spreads).T
         return replace(score, weights=np.concatenate([weights, [score.weights[-1] - centres @ weights]]))
 
-    fits = fit_ridge(site, task, trainings, Design("head", standardised, features.blocks), head_steps(schema, settings))
+    design = Design("head", standardised, features.blocks)
+    fits = fit_ridge(site, task, trainings, design, head_steps(schema, settings), task.keeps_first)
     return [TabFedSLScorePredictor(features, (), description, tuple(map(on_the_features, own))) for own in fits]
 
 
