@@ -29,7 +29,7 @@ class Trial:
     @staticmethod
     def of(frame: pd.DataFrame, keys: dict[str, Any]) -> "Trial":
         """Shuffle a table whose last column is the target. The sites get at most three quarters of it."""
-        frame = frame.astype({frame.columns[-1]: str}).sample(frac=1, random_state=keys["seed"])
+        frame = frame.astype({frame.columns[-1]: str}).sample(frac=1, random_state=keys["seed"]).copy()
         cut = min(len(frame) * 3 // 4, MOST_ROWS)
         return Trial(frame[:cut].reset_index(drop=True), frame[cut : cut + MOST_TEST_ROWS], keys)
 

@@ -86,7 +86,7 @@ class Simulation:
             launch, settings = resolve_run(run_config)
             sources = name_files(launch.files)
             if not sources:
-                sources = {"breast-cancer": demo.demo_table()}
+                sources = {"digits": demo.demo_table()}
                 settings = settings.model_copy(update={"target": settings.target or (demo.TARGET,)})
             SIMULATIONS[key] = cls(launch, settings, sources, job_for(launch.job, settings))
         return SIMULATIONS[key]

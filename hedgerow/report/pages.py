@@ -20,11 +20,12 @@ from hedgerow.models.model import Model
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import OutcomeKind
-from hedgerow.report import cohort_table, headlines, methods, plots, score_plots, tables, wording
+from hedgerow.report import cohort_table, few_labels, headlines, methods, plots, score_plots, tables, wording
 from hedgerow.report.cautions import cautions
 from hedgerow.report.sections import site
 from hedgerow.report.sections.cohort import BY_SITE, COHORT, SURVIVAL
 from hedgerow.report.sections.estimates import ESTIMATES
+from hedgerow.report.sections.few_labels import FEW_LABELS
 from hedgerow.report.sections.frame import FRAME, STYLE, Section
 from hedgerow.report.sections.joining import JOINING
 from hedgerow.report.sections.parts import MOST_ROWS, MOST_TARGETS, PARTS
@@ -44,6 +45,7 @@ _ENVIRONMENT = Environment(
 )
 _ENVIRONMENT.globals.update(
     cohort_table=cohort_table,
+    few_labels=few_labels,
     headlines=headlines,
     plots=plots,
     score_plots=score_plots,
@@ -81,6 +83,7 @@ def _training_page(metrics: Json, model: Model) -> str:
     schema, is_study, outcome = model.schema, "coefficients" in metrics, metrics["settings"]["outcome"]
     opening = _wanted((summary(outcome), metrics["scores"]))
     scores = _wanted(
+        (FEW_LABELS, "learning_curve" in metrics),
         (scores_by_site(outcome, "Held-out scores"), metrics["scores"]),
         (SUBGROUPS, "subgroups" in metrics),
         (COLUMNS, "importance" in metrics),

@@ -20,7 +20,7 @@ from hedgerow.jobs.describe.cohort import Cohort
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes import KINDS, kind_of
 from hedgerow.outcomes.base import OutcomeKind, ScoreFormat
-from hedgerow.report import cohort_table, headlines, tables, wording
+from hedgerow.report import cohort_table, few_labels, headlines, tables, wording
 from hedgerow.report.cautions import cautions
 from hedgerow.report.tables import EstimateLine, ScoreLine
 
@@ -141,6 +141,9 @@ def _scores_of(metrics: Json, target: str, kind: OutcomeKind) -> Iterator[str]:
         headline, detail = wording.answer(metrics["joining"][target])
         yield f"Was joining worth it? {headline}"
         yield detail
+    if target in metrics.get("learning_curve", ()):
+        yield " ".join(("Did the unlabelled rows help?", *few_labels.unlabelled_answer(metrics, target)))
+        yield few_labels.more_labels(metrics, target)
     yield ""
 
 

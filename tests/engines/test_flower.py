@@ -163,9 +163,9 @@ def test_a_run_whose_superlink_is_killed_fails_and_leaves_no_process(tables, lef
 @pytest.mark.usefixtures("leftovers")  # stock Flower leaves its SuperLink running
 def test_stock_flwr_run_with_no_keys_runs_the_demo(tmp_path, checkout):
     output = stock_run(".", "--stream", cwd=checkout, env=stock_environment(tmp_path))
-    assert "Accuracy for diagnosis" in output
+    assert "Accuracy for digit" in output
     (metrics,) = checkout.glob("runs/*/metrics.json")
-    assert json.loads(metrics.read_bytes())["scores"]["diagnosis"]["accuracy"] > 0.9
+    assert json.loads(metrics.read_bytes())["scores"]["digit"]["accuracy"] > 0.85
 
 
 @pytest.mark.extended

@@ -2,18 +2,18 @@
 
 from hedgerow.report.sections.frame import Section
 
-LABELS = Section(
+FEW_LABELS = Section(
     "labels",
     "Unlabelled rows, and more labels",
     """
 {% call(target) parts.each_target(metrics.learning_curve|list) %}
 {% set points = metrics.learning_curve[target] %}
 {% set keys = points[0]|select("in", outcome.formats)|list %}
-{% set headline, detail = labels.unlabelled_answer(metrics, target) %}
+{% set headline, detail = few_labels.unlabelled_answer(metrics, target) %}
 <h3>Did the unlabelled rows help?</h3>
 <div class="answer"><strong>{{ headline }}</strong>{{ detail }}</div>
 <h3>Learning curve</h3>
-<p>{{ labels.more_labels(metrics, target) }}</p>
+<p>{{ few_labels.more_labels(metrics, target) }}</p>
 <div class="scroll"><table class="tight"><thead><tr><th>Labels</th><th></th>
 {% for key in keys %}<th>{{ outcome.formats[key].title }}</th>{% endfor %}</tr></thead><tbody>
 {% for point in points %}

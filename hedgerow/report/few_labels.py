@@ -12,7 +12,7 @@ def unlabelled_answer(metrics: Json, target: str) -> tuple[str, str]:
     settings = metrics["settings"]
     kind, rival = KINDS[settings["outcome"]], metrics.get("baselines", {}).get(target, {}).get(LABELLED_ONLY)
     if method_named(settings["method"]).without_unlabelled is None:
-        return "Hardly.", f"{settings['method']} takes only the columns' scales and categories from them."
+        return "Not measured.", f"The method {settings['method']} is not one that learns from them."
     if not settings["baselines"]:
         return "Not measured.", "The run had no baselines."
     if rival is None:
@@ -27,7 +27,7 @@ def unlabelled_answer(metrics: Json, target: str) -> tuple[str, str]:
     low, high = rival["differences"][deciding]["interval"] or (None, None)
     if low is None or high is None:
         return "Not measured.", "Too few rows were scored."
-    headline = "Yes." if high < 0 else "No, they did harm." if low > 0 else "The labels are too few to tell."
+    headline = "Yes." if high < 0 else "No, they did harm." if low > 0 else "No detectable difference."
     return headline, f"Against the same method without them, they changed {' and '.join(changes)}."
 
 
