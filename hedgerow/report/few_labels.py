@@ -13,8 +13,8 @@ def unlabelled_answer(metrics: Json, target: str) -> tuple[str, str]:
     kind, rival = KINDS[settings["outcome"]], metrics.get("baselines", {}).get(target, {}).get(LABELLED_ONLY)
     if method_named(settings["method"]).without_unlabelled is None:
         return "Not measured.", f"The method {settings['method']} is not one that learns from them."
-    if not settings["baselines"]:
-        return "Not measured.", "The run had no baselines."
+    if not settings["baselines"] or settings["preset"] == "paper":
+        return "Not measured.", "That takes a further fit, which baselines=false and preset=paper leave out."
     if rival is None:
         return "Not measured.", "They are fewer than half as many as the labelled rows."
 

@@ -93,7 +93,7 @@ def test_a_forecast_wins_a_share_of_the_gap_and_stays_possible(task):
 def test_the_answer_follows_the_interval_of_the_loss(interval, headline):
     differences = {"log_loss": {"value": np.mean(interval), "interval": interval}}
     metrics = {
-        "settings": {"outcome": "classes", "method": "rvfl", "baselines": True},
+        "settings": {"outcome": "classes", "method": "rvfl", "baselines": True, "preset": "default"},
         "baselines": {"y": {"labelled_only": {"differences": differences}}},
     }
     assert unlabelled_answer(metrics, "y")[0] == headline

@@ -21,9 +21,9 @@ SPIES = [(Regression, "totals"), (tuning, "find_pairs")]
 def _gradients(of_baseline: bool, run: Run) -> list[Sums | Fits]:
     by_design = defaultdict(list)
     for exchange in run.recording.exchanges:
-        for regression, _ in list(exchange.arguments("totals").values())[:1]:
-            by_design[regression.design.name].append(exchange)
-    chosen = [own for name, own in by_design.items() if (name == BASELINE) == of_baseline]
+        if exchange.arguments("totals"):  # the tag names the design, and tells the fit without unlabelled rows apart
+            by_design[exchange.tag].append(exchange)
+    chosen = [own for tag, own in by_design.items() if tag.startswith(BASELINE) == of_baseline]
     return [found for exchanges in chosen for found in _of_design(run, exchanges)]
 
 

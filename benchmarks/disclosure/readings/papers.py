@@ -26,7 +26,7 @@ SHARE_READ = (1 + 0.8) ** 2 / 4  # by the average solve, since both a fit and a 
 
 def _batches(run: Run, examples: Examples) -> list[Batch]:
     """The known rows as dSMUDC reads them, under either outcome."""
-    feature_map, count = run.result.model.predictor.feature_map, len(run.known)
+    feature_map, count = examples._map, len(run.known)
     features = feature_map.features(feature_map.beliefs.about(run.result.model.schema, run.rows))
     weights = _clipped(examples.clipping.longest, np.linalg.norm(features.means[:, :-1], axis=1) / examples.length)
     labels = [np.full((count, 1), outcome) for outcome in (0, 1)]
@@ -43,15 +43,20 @@ def _slopes(objective: Objective, batch: Batch, slopes: np.ndarray) -> np.ndarra
 
 
 def _summed(run: Run) -> list[Sums | Fits]:
+    """Those of the run's model, and of the one without unlabelled rows, which has features of its own."""
+    return [*_summed_under(run, ""), *_summed_under(run, "labelled only: ")]
+
+
+def _summed_under(run: Run, prefix: str) -> list[Sums | Fits]:
     """The class sums, and the gradients. Each is as much noisier as the run has more fits, which are read together."""
     by_class, steps, batches = [], [], None
-    for exchange in run.recording.tagged("class sums"):
+    for exchange in run.recording.tagged(f"{prefix}class sums"):
         examples = {site: own for site, (_, own) in exchange.arguments("class_grams").items()}
         batches = batches or _batches(run, examples[run.reader])
         features = batches[0].features.means * batches[0].weights[:, None]
         totals, noise = exchange.total - exchange.terms[run.reader], run.noise_left * exchange.release.noise**2
         by_class.append([(Sums(features, y == OUTCOMES, totals[y], noise + ROUNDING), _read(examples)) for y in (0, 1)])
-    for exchange in run.recording.tagged("gradient"):
+    for exchange in run.recording.tagged(f"{prefix}gradient"):
         calls = exchange.arguments("gradient")
         own, weights = calls[run.reader]
         batches = batches or _batches(run, own.examples)

@@ -80,10 +80,11 @@ def fit_baselines(site: Site, task: Task, settings: Settings, folds: Folds) -> B
 def without_unlabelled(schema: Schema, settings: Settings) -> tuple[Schema, Settings] | None:
     """Give the schema and settings under which the method is fitted to the labelled rows alone, if it is.
 
-    The columns keep the scales and categories that all the rows gave them.
+    The columns keep the scales and categories that all the rows gave them. Under `preset=paper` a neighbour can work
+    out a site's own terms, so there the labels are not read again.
     """
     keys = method_named(settings.method).without_unlabelled
-    if keys is None or not (settings.baselines and schema.has_many_unlabelled):
+    if keys is None or settings.preset == "paper" or not (settings.baselines and schema.has_many_unlabelled):
         return None
     return replace(schema, rows=schema.labels), settings.model_copy(update=keys)
 
