@@ -19,7 +19,7 @@ def unlabelled_answer(metrics: Json, target: str) -> tuple[str, str]:
         return "Not measured.", "They are fewer than half as many as the labelled rows."
 
     deciding, changes = next(iter(kind.deciding)), []
-    for key in dict.fromkeys((kind.compared[0], deciding)):
+    for key in ("accuracy" if "accuracy" in rival else kind.compared[0], deciding):
         change, score = rival["differences"].get(key, {}), kind.formats[key]
         if change.get("value") is not None:
             interval = " to ".join(map(score.write_change, change["interval"] or ()))
