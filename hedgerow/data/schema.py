@@ -153,7 +153,7 @@ class Schema:
     @property
     def labels(self) -> int:
         """The labels of the most labelled target."""
-        return max(target.labelled for target in self.targets)
+        return max(target.labelled for target in self.targets) if self.targets else 0
 
     @property
     def has_many_unlabelled(self) -> bool:

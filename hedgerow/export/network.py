@@ -9,7 +9,7 @@ from hedgerow.data.schema import Numeric
 from hedgerow.export.encoding import Rows
 from hedgerow.export.graph import Tensor, side_by_side
 from hedgerow.models.rvfl.backbone import MOST_DIRECT, MOST_FEATURE, Backbone, Kernel, Layer
-from hedgerow.models.rvfl.features import Features
+from hedgerow.models.rvfl.features import FACTOR_SPREAD, RADIUS_SCALE, Features
 from hedgerow.models.rvfl.inputs import FLAG_HEIGHT, LONGEST_LINE, MOST_DEVIATIONS, inputs_of
 from hedgerow.storage.records import Singles
 
@@ -39,7 +39,9 @@ def features_of(features: Features, backbone: Backbone, inputs: Tensor) -> Tenso
         parts.append(affine(features.waves, inputs).cast(np.float32).op("Cos").cast())
     parts += [_truth(rules, inputs) for rules in (features.steps, features.boxes, features.rules) if len(rules)]
     if features.factors:
-        parts.append(affine(features.factors, link))
+        factors = affine(features.factors, link)
+        radius = ((factors * factors).sum() / len(features.factors)).op("Sqrt")
+        parts += [factors, (radius - FACTOR_SPREAD) * RADIUS_SCALE]
     return side_by_side(parts)
 
 

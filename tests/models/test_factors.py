@@ -56,3 +56,13 @@ def test_unlabelled_rows_pay_and_cost_no_round():
     assert with_them > max(without + 0.02, 0.85)  # no rule can pass 0.89
     assert [run.model.predictor.network.features.factors is None for run in runs] == [False, True]
     assert runs[0].metrics["rounds"] <= runs[1].metrics["rounds"]
+
+
+@pytest.mark.slow
+def test_a_class_of_unusual_rows_is_learned_from_few_labels():
+    rng = np.random.default_rng(0)
+    is_odd = rng.random(1600) < 0.4
+    causes = rng.normal(size=(1600, 6)) * np.where(is_odd, 2, 0.7)[:, None]
+    frame = pd.DataFrame((causes.repeat(4, axis=1) + 0.5 * rng.normal(size=(1600, 24))).round(2)).add_prefix("x")
+    model = train([frame.assign(y=pd.Series(np.where(is_odd, "odd", "usual"))[:80])], KEYS).model
+    assert ((model.predict(frame[80:]) == "odd") == is_odd[80:]).mean() > 0.85

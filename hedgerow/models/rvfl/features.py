@@ -14,6 +14,7 @@ from hedgerow.storage.records import Floats, Singles, record
 DEPTH = 6
 NO_RULES = np.zeros((0, DEPTH, 3), np.float32)
 MOST_STEP_BINS = 64
+FACTOR_SPREAD, RADIUS_SCALE = 0.7, 3.0  # the factors' root mean square, and what makes their radius vary as much
 # The median, in radians for a standard deviation, and its logarithm's spread.
 FREQUENCIES, TUNED_FREQUENCIES = (1.6, 0.55), (1.2, 0.45)
 
@@ -31,7 +32,8 @@ class Features:
     hinges, boxes, rules
         ReLU units, random rules and grown rules. Only models of earlier releases have any.
     factors
-        The directions of the link along which the columns vary together. Only a model of few labels has any.
+        The directions of the link along which the columns vary together. Only a model of few labels has any. The
+        head also reads their root mean square, the *radius*, which says how unusual a row is.
     """
 
     hinges: Layer
@@ -47,11 +49,13 @@ class Features:
         return Features(Layer(waves.weights[:0], waves.biases[:0]), waves, steps, NO_RULES, NO_RULES)
 
     def __call__(self, backbone: Backbone, inputs: Singles) -> Floats:
-        """A (features, rows) matrix: the backbone's, then the hinges, waves, steps, boxes, rules and factors."""
+        """A (features, rows) matrix: the backbone's, then the hinges, waves, steps, boxes, rules, factors and radius."""
         hinges = [np.clip(self.hinges(inputs), 0, MOST_FEATURE)] if len(self.hinges) else []
         rules = (_truth(each, inputs) for each in (self.steps, self.boxes, self.rules) if len(each))
         factors = [self.factors(backbone.link(inputs))] if self.factors else []
-        return np.vstack([backbone(inputs), *hinges, np.cos(self.waves(inputs), dtype=np.float32), *rules, *factors])
+        radius = [RADIUS_SCALE * (np.sqrt((each**2).mean(axis=0)) - FACTOR_SPREAD) for each in factors]
+        waves = np.cos(self.waves(inputs), dtype=np.float32)
+        return np.vstack([backbone(inputs), *hinges, waves, *rules, *factors, *radius])
 
 
 def draw_waves(inputs: InputEncoding, count: int, draws: Draws) -> Layer:

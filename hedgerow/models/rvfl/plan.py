@@ -125,7 +125,7 @@ def cost(schema: Schema, settings: RVFLSettings, fits: int) -> Cost:
     settings, steps = plan.settings, plan.steps + plan.last_steps
     backbone = min(len(inputs.names), MOST_DIRECT) + code_count(settings)
     layer = NUMBER_BYTES * (settings.width + 1) * (backbone + settings.width)
-    width = backbone + len(steps_of(inputs, plan.ramps)) + MOST_FACTORS * plan.has_factors(schema)
+    width = backbone + len(steps_of(inputs, plan.ramps)) + (MOST_FACTORS + 1) * plan.has_factors(schema)
     network, for_network = cost_of_ridge(schema, width + plan.first_waves, fits, steps), settings.layers + 1 + steps
     sent, largest = settings.layers * layer + network.bytes_per_site, max(layer, network.largest_message)
     if plan.has_factors(schema):  # their sum shares the first autoencoder's round

@@ -13,17 +13,20 @@ from hedgerow.data.encoding import Rows
 from hedgerow.exchange.clipping import Clipping
 from hedgerow.exchange.site import Site
 from hedgerow.models.rvfl.backbone import Layer, bare_backbone
+from hedgerow.models.rvfl.features import FACTOR_SPREAD
 from hedgerow.models.rvfl.inputs import Draws, inputs_of, made_up_inputs
 from hedgerow.models.rvfl.plan import MOST_FACTORS, Plan
 from hedgerow.models.rvfl.predictor import Network
 from hedgerow.numerics.components import settled
 from hedgerow.outcomes.task import Task
 from hedgerow.regression.covariance import Covariance, agree_covariance
+from hedgerow.regression.features import Design
 from hedgerow.storage.records import Floats, Singles, record
 
 LEAST_VARIANCE = 1.2  # of a factor, where one column has 1. What it has beyond the least is its *excess*.
 EXCESS_POWER = 0.25  # of its excess, which a factor is expected to explain in proportion to
 SHARE_PER_EXCESS, MOST_SHARE = 0.2, 8.0  # of what all the inputs are expected to explain
+RADIUS_SHARE = 0.05  # of what the factors are
 
 
 @record
@@ -36,6 +39,18 @@ class Factors:
     def added_to(self, network: Network) -> Network:
         """Give the network that reads them too."""
         return replace(network, features=replace(network.features, factors=self.layer))
+
+    def extended(self, design: Design) -> Design:
+        """Give that network's design, from that of its other features. The factors and their radius are two blocks."""
+        if self.layer is None:
+            return design
+        assert design.shares is not None and design.columns is not None
+        return replace(
+            design,
+            blocks=(*design.blocks, len(self.layer), 1),
+            shares=(*design.shares, self.share, RADIUS_SHARE * self.share),
+            columns=np.append(design.columns, np.full(len(self.layer) + 1, -1)),
+        )
 
 
 def agree_factors(site: Site, task: Task, plan: Plan) -> Factors:
@@ -67,6 +82,6 @@ def factors_of(covariance: Covariance, link_size: int) -> Factors:
     if not kept.any():
         return Factors()
     parts = excess[kept] ** EXCESS_POWER
-    weights = settled(axes[:, kept], np.sqrt(parts / parts.mean() / variances[kept] / 2)).T
+    weights = settled(axes[:, kept], FACTOR_SPREAD * np.sqrt(parts / parts.mean() / variances[kept])).T
     layer = Layer.of(np.pad(weights, [(0, 0), (0, link_size - len(axes))]), -weights @ covariance.mean)
     return Factors(layer, min(SHARE_PER_EXCESS * float(excess[kept].sum()), MOST_SHARE))

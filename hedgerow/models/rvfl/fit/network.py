@@ -47,7 +47,7 @@ def fit_networks(
         *(partial(site.shared, agree, site, task, plan) for agree in (_agree_network, agree_factors))
     )
     schema, network = task.schema, factors.added_to(network)
-    design = _design("network", schema, network, SHARES if plan.held_out else SMALL_SHARES, factors.share)
+    design = factors.extended(_design("network", schema, network, SHARES if plan.held_out else SMALL_SHARES))
     masks, targets = [training & learning for training in trainings], len(schema.targets)
     of_fits = partial(repeats_of, schema, fits=len(masks), first_is_kept=task.keeps_first)
     starts = start_fits(site, task, design, masks, of_fits(plan.steps + plan.last_steps))
@@ -90,7 +90,7 @@ def _agree_network(site: Site, task: Task, plan: Plan) -> Network:
     return Network(settings.inputs, backbone, features)
 
 
-def _design(name: str, schema: Schema, network: Network, shares: tuple[float, ...], of_factors: float = 0) -> Design:
+def _design(name: str, schema: Schema, network: Network, shares: tuple[float, ...]) -> Design:
     """The network's features. An input and its ramps share their column's penalty."""
     inputs, backbone, features = inputs_of(schema, network.scaling), network.backbone, network.features
     blocks = backbone.link_size, backbone.code_size, len(features.waves), len(features.steps)
@@ -98,7 +98,4 @@ def _design(name: str, schema: Schema, network: Network, shares: tuple[float, ..
     if backbone.link_size == len(inputs.names):
         columns[: backbone.link_size] = inputs.column
     columns[sum(blocks[:-1]) :] = inputs.column[features.steps[:, 0, 0].astype(np.int64)]
-    if features.factors:
-        columns = np.append(columns, np.full(len(features.factors), -1))
-        return Design(name, partial(network, schema), (*blocks, len(features.factors)), (*shares, of_factors), columns)
     return Design(name, partial(network, schema), blocks, shares, columns)
