@@ -49,7 +49,7 @@ class Features:
         return Features(Layer(waves.weights[:0], waves.biases[:0]), waves, steps, NO_RULES, NO_RULES)
 
     def __call__(self, backbone: Backbone, inputs: Singles) -> Floats:
-        """A (features, rows) matrix: the backbone's, then the hinges, waves, steps, boxes, rules, factors and radius."""
+        """A (features, rows) matrix: the backbone's, then hinges, waves, steps, boxes, rules, factors and radius."""
         hinges = [np.clip(self.hinges(inputs), 0, MOST_FEATURE)] if len(self.hinges) else []
         rules = (_truth(each, inputs) for each in (self.steps, self.boxes, self.rules) if len(each))
         factors = [self.factors(backbone.link(inputs))] if self.factors else []
