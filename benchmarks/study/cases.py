@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 SITE_COLUMNS = {"indo-rct": "site", "ist": "COUNTRY", "opt": "Clinic", "medpar": "provnum", "ncctg-lung": "inst"}
@@ -50,3 +51,26 @@ def variants(name: str, model: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for effects in ["none"] if "event" in model else ["none", "fixed"]:
         for group in (None, "cluster"):
             yield model | {"site-column": SITE_COLUMNS[name], "site-effects": effects, "group": group}
+
+
+def designs(frame: pd.DataFrame, model: dict[str, Any]) -> Iterator[tuple[str, pd.DataFrame, dict[str, Any]]]:
+    """One of a study's models under each design, with its title. The studies have none, so these columns are drawn."""
+    random, rows = np.random.default_rng(0), len(frame)
+    frequencies = frame.assign(frequency=random.integers(0, 4, rows))
+    yield "Frequency weights", frequencies, model | {"weight": "frequency", "weights": "frequency"}
+    weighted = frame.assign(weight=(1000 * random.lognormal(0, 0.5, rows)).round(1))
+    if "event" not in model:
+        yield "Sampling weights", weighted, model | {"weight": "weight"}
+        return
+    time, event = model["target"], model["event"]
+    untied = weighted.assign(**{time: frame[time] + random.random(rows)})  # lifelines' sandwich depends on their order
+    yield "Sampling weights", untied, model | {"weight": "weight"}
+    frame = frame[frame[time] > 0]
+    cuts = np.floor(frame[time] * random.random(len(frame)))
+    yield "Delayed entry", frame.assign(start=cuts), model | {"entry": "start"}
+    whole = frame.assign(patient=np.arange(len(frame)), start=cuts, dose=random.normal(size=len(frame)).round(2))
+    first = whole.assign(start=0, dose=0.0, **{time: cuts, event: 0})[cuts > 0]
+    pieces = {"entry": "start", "group": "patient", "use": [*model["use"], "dose"]}
+    yield "Start-and-stop rows", pd.concat([first, whole], ignore_index=True), model | pieces
+    causes = frame[event] * random.choice([1, 2], len(frame), p=[0.7, 0.3])
+    yield "A competing event", frame.assign(**{event: causes}), model | {"competing": "2"}

@@ -47,13 +47,19 @@ def pooled(frame: pd.DataFrame, keys: Keys, terms: list[str], splines: Keys | No
     target, event, exposure = keys["target"], keys.get("event"), keys.get("exposure")
     rows = frame.dropna(subset=[target, *keys["use"], *filter(None, [exposure])])
     rows = rows.assign(_site=rows[keys["site-column"]].map(spell))
+    if keys.get("weights") == "frequency":
+        rows = rows.iloc[np.repeat(np.arange(len(rows)), rows[keys["weight"]])].reset_index(drop=True)
+    weight = None if keys.get("weights") == "frequency" else keys.get("weight")
+    if keys.get("competing"):
+        rows = rows.assign(**{event: 1 * (rows[event] == 1)})
     kind = "survival" if event else keys.get("outcome", "classes")
     fixed = keys.get("site-effects", "fixed" if rows["_site"].nunique() > 1 else "none") == "fixed"
     if kind == "classes":
         rows = rows.assign(**{target: rows[target] == keys.get("positive", rows[target].max())})
+    rows = rows.sort_values("_site", kind="stable")
     by_site = rows.groupby("_site")[target]
-    if event:  # statsmodels has no residual for a row that is in no risk set
-        rows = rows[rows[target] >= rows[target].where(rows[event] == 1).groupby(rows["_site"]).transform("min")]
+    if event:
+        rows = rows[rows.groupby("_site").apply(_is_ever_at_risk, keys).explode().astype(bool).to_numpy()]
     elif fixed and kind != "number":
         rows = rows[by_site.transform("nunique") > 1 if kind == "classes" else by_site.transform("sum") > 0]
     inputs = pd.DataFrame({term: term_values(rows, term, splines or {}) for term in terms})
@@ -61,26 +67,47 @@ def pooled(frame: pd.DataFrame, keys: Keys, terms: list[str], splines: Keys | No
     labels = rows[target].to_numpy(float)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        if event and weight:
+            return _weighted_cox(rows, inputs, keys)
         if event:
-            model = sm.PHReg(
-                labels, inputs.to_numpy(), rows[event].to_numpy(), strata=rows["_site"].to_numpy(), ties="efron"
-            )
-            fitted = model.fit(groups=groups)
+            # statsmodels has a row at risk at its very entry, and so would count a patient twice where two rows meet.
+            entry = np.nextafter(rows[keys["entry"]].to_numpy(float), np.inf) if keys.get("entry") else None
+            status, strata = rows[event].to_numpy(), rows["_site"].to_numpy()
+            fitted = sm.PHReg(labels, inputs.to_numpy(), status, entry, strata, ties="efron").fit(groups=groups)
         else:
             design = np.hstack([inputs, *[pd.get_dummies(rows["_site"], dtype=float)] * fixed])
-            errors = {"cov_type": "HC1"} if keys.get("errors") == "robust" else {}
+            errors = {"cov_type": "HC1"} if keys.get("errors") == "robust" or weight else {}
             errors = errors if groups is None else {"cov_type": "cluster", "cov_kwds": {"groups": groups}}
+            weights = rows[weight].to_numpy(float) if weight else np.ones(len(rows))
             if kind == "number":
-                fitted = sm.OLS(labels, design).fit(**errors)
+                fitted = sm.WLS(labels, design, weights).fit(**errors)
             else:
                 family = sm.families.Binomial() if kind == "classes" else sm.families.Poisson()
                 at_risk = rows[exposure].to_numpy() if exposure else None
-                model = sm.GLM(labels, design, family, exposure=at_risk)
+                model = sm.GLM(labels, design, family, exposure=at_risk, var_weights=weights)
                 fitted = model.fit(tol=1e-12, **errors)
-                if kind == "count" and not errors and "errors" not in keys and _overdispersed(fitted):
+                is_overdispersed = kind == "count" and not errors and "errors" not in keys and _overdispersed(fitted)
+                if is_overdispersed or errors == {"cov_type": "HC1"}:  # to which its GLM gives no correction
                     fitted = model.fit(tol=1e-12, cov_type="HC0")
                     return _table(fitted.params, fitted.cov_params() * fitted.nobs / fitted.df_resid, terms)
     return _table(fitted.params, fitted.cov_params(), terms)
+
+
+def _is_ever_at_risk(rows: pd.DataFrame, keys: Keys) -> list[bool]:
+    """statsmodels has no residual for a row that is in none of its site's risk sets."""
+    times = rows[keys["target"]]
+    events, entries = np.sort(times[rows[keys["event"]] == 1]), rows[keys["entry"]] if keys.get("entry") else -1
+    return (np.searchsorted(events, times, "right") > np.searchsorted(events, entries, "right")).tolist()
+
+
+def _weighted_cox(rows: pd.DataFrame, inputs: pd.DataFrame, keys: Keys) -> pd.DataFrame:
+    """statsmodels' Cox regression takes no weights, and lifelines' does."""
+    from lifelines import CoxPHFitter
+
+    roles = {"duration_col": keys["target"], "event_col": keys["event"], "weights_col": keys["weight"]}
+    table = pd.concat([inputs, rows[[*roles.values(), "_site"]]], axis=1)
+    fitted = CoxPHFitter().fit(table, strata="_site", robust=True, fit_options={"precision": 1e-12}, **roles)
+    return pd.DataFrame({"estimate": fitted.params_, "std_error": fitted.standard_errors_})
 
 
 def _overdispersed(fitted: Any) -> bool:

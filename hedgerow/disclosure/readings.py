@@ -80,6 +80,12 @@ def hashes_of(column: Column) -> Hashes:
     return _shortened(hashes[text.codes], text.codes.to_numpy() < 0)
 
 
+def mixed(hashes: Hashes, others: Hashes) -> Hashes:
+    """Hash each cell together with another of its row. A missing cell stays missing, and a 0 changes nothing."""
+    both = _shortened(hash_array(hashes.astype(np.uint64) * (_HASHES + 1) + others), hashes == 0)
+    return np.where(others == 0, hashes, both)
+
+
 def renamed_as(own: Hashes, other: Hashes) -> NDArray[np.int64]:
     """Give each level the name of the other reading's level that it shares most rows with. No two get one name.
 

@@ -111,7 +111,7 @@ class FederatedEstimator(BaseEstimator):  # type: ignore[misc]
         """Choose how `y` is read, and how predictions are given back."""
         raise NotImplementedError
 
-    def _fit(self, X: Any, y: Any, sites: Any, covariances: Any = None) -> Self:
+    def _fit(self, X: Any, y: Any, sites: Any, covariances: Any = None, sample_weight: Any = None) -> Self:
         if y is None and method_named(self._method).settings.needs_target:
             raise BadInput(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         features = inputs.as_frame(X, least_rows=2)
@@ -123,10 +123,14 @@ class FederatedEstimator(BaseEstimator):  # type: ignore[misc]
             labels = inputs.named_by_codebook(labels, codebook)
 
         with explaining_options():
-            config = self._config(features, labels, targets)
+            weights = inputs.as_weights(sample_weight, features, taken=[*features.columns, *labels.columns])
+            config = self._config(features, labels, targets, list(weights.columns))
         if isinstance(sites, int | np.integer):
             config["sites"], sites = int(sites), None
-        frame, places = pd.concat([features, labels], axis=1), inputs.rows_by_site(sites, len(features))
+        frame, places = pd.concat([features, labels, weights], axis=1), inputs.rows_by_site(sites, len(features))
+        if sample_weight is not None:  # to scikit-learn, a row of no weight is not there
+            counted = np.where(weights.iloc[:, 0] > 0, np.arange(len(frame)), -1)
+            places = {name: own[own >= 0] for name, rows in places.items() if (own := counted[rows]).max() >= 0}
         stated = inputs.as_covariances(covariances, features)
         with explaining_options():
             run = train(
@@ -141,7 +145,9 @@ class FederatedEstimator(BaseEstimator):  # type: ignore[misc]
         log_warnings(run.metrics["warnings"])
         return self
 
-    def _config(self, features: pd.DataFrame, labels: pd.DataFrame, targets: Targets) -> dict[str, Any]:
+    def _config(
+        self, features: pd.DataFrame, labels: pd.DataFrame, targets: Targets, weight: list[str]
+    ) -> dict[str, Any]:
         """Turn the parameters, and what the tables say of their columns, into a run's keys."""
         config = {key: inputs.plain(value) for key, value in inlined(self.get_params()).items()}
         state = config.pop("random_state")
@@ -152,12 +158,13 @@ class FederatedEstimator(BaseEstimator):  # type: ignore[misc]
         if isinstance(config.get("positive"), bool):
             config["positive"] = str(config["positive"])
         config |= {"method": self._method, "keep-rare-classes": True, **targets.keys(labels)}
+        config["weight"] = weight[0] if weight else None
         settings = resolve(config)
         if not settings.codebook:
             declared = [name for name, column in features.items() if isinstance(column.dtype, pd.CategoricalDtype)]
             config["categorical"] = [*settings.categorical, *declared]
         if not hasattr(self, "feature_names_in_"):  # so that the saved model reads arrays too
-            config["columns"] = [*features.columns, *labels.columns]
+            config["columns"] = [*features.columns, *labels.columns, *weight]
         return config
 
     def _values(self, X: Any, covariances: Any = None) -> list[Floats]:

@@ -33,6 +33,9 @@ def _only_for(targets: type[Targets]) -> Callable[[Method], Method]:
         "which is never `count`.",
     ),
     censored=CENSORED,
+    weights=OwnParameter(None, "What `sample_weight` holds: `sampling` weights (the default), or a `frequency`."),
+    entry=OwnParameter(None, "The column of X that has the times at which the rows come under observation."),
+    competing=OwnParameter(None, "The statuses in `y` that are competing events. `y` is then a structured array."),
 )
 class GLM(FederatedEstimator):
     """Fits logistic, linear, Poisson or Cox regression, with the coefficients and errors of the pooled rows.
@@ -41,6 +44,9 @@ class GLM(FederatedEstimator):
     makes it Cox's. With `outcome="survival"`, those may be two columns. Where `sites` names each row's site, the
     estimates are adjusted for site. `reference` may be a dict of levels by column. docs/regression.md says how it is
     fitted.
+
+    Until it is fitted or given an `outcome`, scikit-learn takes it for a classifier, and so stratifies the folds of
+    `cv=5` by any `y` of whole numbers. Set `outcome="number"` to cross-validate on measurements.
 
     Attributes
     ----------
@@ -71,6 +77,31 @@ class GLM(FederatedEstimator):
     0  intercept   0.67         0.45         0.99
     1   arm=drug   0.50         0.27         0.91
     """
+
+    def fit(self, X: Any, y: Any, sites: Any = None, sample_weight: Any = None) -> Self:
+        """Estimate the effects across simulated sites.
+
+        Parameters
+        ----------
+        X
+            An array or a DataFrame of shape (rows, columns). It may hold text and missing cells.
+        y
+            The labels, of shape (rows,) or (rows, targets). None or NaN means unlabelled.
+        sites
+            Each row's site, or a number of sites to deal the rows out to. By default, there is one site.
+        sample_weight
+            Each row's weight, of the kind that `weights` says. A row whose weight is 0 is left out.
+
+        Returns
+        -------
+        The estimator itself.
+
+        Raises
+        ------
+        BadInput
+            If a parameter, `X` or `y` is not in order, or if the data check finds a fault that would falsify the fit.
+        """
+        return self._fit(X, y, sites, sample_weight=sample_weight)
 
     def predict(self, X: Any) -> AnyArray:
         """Predict each row's class, its mean, or its risk of the event by `horizon_`.
@@ -124,7 +155,8 @@ class GLM(FederatedEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = tags.target_tags.multi_output = True
-        if self._kind_of_targets is ClassTargets:
+        # scikit-learn stratifies only a classifier's folds, and asks before any `y` has been seen.
+        if self._kind_of_targets in (None, ClassTargets):
             tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
         elif self._kind_of_targets is QuantityTargets:
             tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
@@ -147,8 +179,8 @@ class GLM(FederatedEstimator):
         self.outcome_ = outcome
         return self._targets_for(outcome)
 
-    def _fit(self, X: Any, y: Any, sites: Any, covariances: Any = None) -> Self:
-        super()._fit(X, y, sites)
+    def _fit(self, X: Any, y: Any, sites: Any, covariances: Any = None, sample_weight: Any = None) -> Self:
+        super()._fit(X, y, sites, sample_weight=sample_weight)
         # A run orders its columns by name, and scikit-learn's callers pair `coef_` with the columns of X.
         order = dict.fromkeys(map(name_key, ["", *self.model_.settings.use, *map(str, self._names)]))
         places = {key: place for place, key in enumerate(order)}

@@ -114,3 +114,17 @@ def as_covariances(given: Any, features: pd.DataFrame) -> Covariances | None:
 def _refuse(faulty: AnyArray | np.bool_, fault: str) -> None:
     if faulty.any():
         raise BadInput(f"covariances[{faulty.argmax()}] {fault}, so it is no covariance matrix.")
+
+
+def as_weights(sample_weight: Any, features: pd.DataFrame, taken: list[str]) -> pd.DataFrame:
+    """Give the rows' weights as one column with a name that is not `taken`, or no column if there are none."""
+    if sample_weight is None:
+        return features[[]]
+    weights, name = np.asarray(sample_weight, np.float64), "sample_weight"
+    if weights.shape != (len(features),):
+        raise BadInput(f"sample_weight must have one number for each of the {len(features)} rows of X.")
+    if not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
+        raise BadInput("sample_weight must be finite and not negative, and some of it above zero.")
+    while name in map(name_key, taken):
+        name += "_"
+    return pd.DataFrame({name: weights}, features.index)

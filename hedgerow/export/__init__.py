@@ -40,6 +40,7 @@ def to_onnx(model: Model, threshold: float | None = None, all_classes: bool = Fa
         raise refusal(cause, f"Use `hedgerow predict`, or train with one of the methods {', '.join(METHODS)}.")
     if not model.schema.columns:
         raise refusal("its having no column to read")
+    model.require_predictions()
     require_known(model)
 
     graph = Graph()

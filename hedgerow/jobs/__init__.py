@@ -16,7 +16,7 @@ from hedgerow.settings.common import DESIGN_KEYS
 
 JOBS = {
     "train": Job("train", train_model, writes_folder=True, totals="noisy"),
-    "estimate": Job("train", estimate_effects, writes_folder=True),
+    "estimate": Job("train", estimate_effects, writes_folder=True, allows_for=DESIGN_KEYS),
     "check": Job("check", check_sites, totals="nothing", allows_for=DESIGN_KEYS),
     "evaluate": Job(
         "evaluate", evaluate_model, reads="evaluation-data", needs_model=True, writes_folder=True, has_own_tables=True

@@ -13,7 +13,7 @@ Before step 2, a run is stopped in the same way if its own options pick out a fe
 derived column does (`parts.py`), or if a subgroup's curve would be a few people's follow-up.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
@@ -43,6 +43,7 @@ from hedgerow.jobs.contributors import Contribution
 from hedgerow.jobs.crowds import crowds_among
 from hedgerow.jobs.marks import Marks, columns_with_tiny_subgroups
 from hedgerow.jobs.parts import FEWEST_WEIGHED, Parts
+from hedgerow.jobs.row_layout import shows_frequencies
 from hedgerow.jobs.subgroups import by_columns
 from hedgerow.storage.records import Booleans, Integers, record
 
@@ -228,9 +229,10 @@ def compare_with_earlier(
     comparison = _Comparison(site, memory, crowd, said, table, columns)
     repeated = [run for run in comparison.runs if all(run.key in each.repeats for each in said.values())]
     is_new_question = marks.question not in {"", *(run.question for run in comparison.runs if run.has_passed)}
+    has_own_risks = table.settings.derive or table.settings.frequency_weight or (by and follow_ups)
     if repeated:
         adds, withholds = False, not repeated[0].has_own_tables
-    elif len(comparison.runs) == 1 and not (is_new_question or table.settings.derive or (by and follow_ups)):
+    elif len(comparison.runs) == 1 and not (is_new_question or has_own_risks):
         adds, withholds = True, False
     elif all(each.accepts for each in said.values()):
         adds, withholds = True, len(comparison.with_own_tables) > 1
@@ -241,6 +243,8 @@ def compare_with_earlier(
             f"other runs. {_WAY_OUT}"
         )
     else:
+        if table.settings.frequency_weight:
+            comparison.judge_frequencies()
         if is_new_question:
             comparison.judge_marks(marks)
         is_in_own_table = bool(table.settings.derive) and comparison.judge_parts(parts, subgroups())
@@ -250,6 +254,43 @@ def compare_with_earlier(
         withholds |= is_in_own_table
     memory.let_pass(adds, has_own_tables=not withholds)
     return withholds and said[site.name].this.has_own_tables
+
+
+def stop_unless_approved(
+    site: Site, memory: Memory, tag: str, own: Callable[[], Booleans], describe: Callable[[Booleans], tuple[str, str]]
+) -> None:
+    """Stop a run that has passed `compare_with_earlier`, for a risk that only its job can see. It takes one round.
+
+    Parameters
+    ----------
+    site, memory
+        This site, and its memory.
+    tag, own
+        A few words for the ledger, and a function that flags the risks which this site sees.
+    describe
+        Words the risks that any site has flagged, as their cause and a way out.
+
+    Raises
+    ------
+    BadInput
+        If any site flags a risk, unless all have approved it or this run repeats one that was completed.
+    """
+
+    def objects() -> Booleans:
+        said = memory.recall()
+        return np.array([not (said.accepts or said.repeats)])
+
+    def stop(risk: str) -> None:
+        memory.stop("" if memory.recall().waits else risk)
+
+    risks, (is_objected,) = site.together(
+        lambda: site.anywhere(tag, own), lambda: site.anywhere("risks that are not approved", objects)
+    )
+    if risks.any() and is_objected:
+        risk, way_out = describe(risks)
+        site.once(stop, risk)
+        site.gather(Release("that it has stopped the run", "status"), True)
+        raise BadInput(f"{risk} {way_out} {_APPROVAL}")
 
 
 def _recollections(site: Site, memory: Memory) -> dict[str, Recollection]:
@@ -379,6 +420,16 @@ class _Comparison:
                 break
             common.append(in_crowds)
         raise self._stop(involved, f"would single out a few people, perhaps fewer than {self.crowd.least}")
+
+    def judge_frequencies(self) -> None:
+        """Stop the run unless every site's file shows that the weights count people. Ages are whole numbers too."""
+        if self.site.anywhere("doubtful frequencies", lambda: np.array([not shows_frequencies(self.table)]))[0]:
+            risk = (
+                f"Not every site's file shows that --weight {self.table.settings.weight!r} counts people. If it does "
+                "not, one person would pass for many, and neither the floor nor the noise would hide them."
+            )
+            way_out = "Have the sites name that column `frequency`, or leave out --set weights=frequency."
+            raise self._stop_for(risk, f"{way_out} {_APPROVAL}")
 
     def judge_marks(self, marks: Marks) -> None:
         """Stop the run if its own options pick out a few people."""

@@ -4,7 +4,7 @@ It takes the steps of `jobs/train.py`, with two changes. The incomplete rows are
 and the fit is a regression with coefficients. That fit has these steps, of which the mathematics is in `models/glm/`:
 
 1. Take noisy steps on rough regressions, which only predict: one of all the rows, and one for each fold. Beside the
-   first of them, make sure that no term rests on a few rows.
+   first of them, make sure that no term rests on a few rows, even once a site has subtracted its own.
 2. From the rough regression of all the rows, search for the estimate in a few exact steps.
 3. From the round of the held-out scores, take the final sums, which give the errors and the tests.
 """
@@ -23,6 +23,7 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs import complete_rows
 from hedgerow.jobs.contributors import count_informative
+from hedgerow.jobs.earlier_runs import Memory, stop_unless_approved
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.own_figures import why_withheld, withheld_table
 from hedgerow.jobs.preparing import include_rows, plan_of
@@ -36,19 +37,18 @@ from hedgerow.models.base import FinalFit, Fitting
 from hedgerow.models.glm import wording
 from hedgerow.models.glm.effects import Effects
 from hedgerow.models.glm.fit.exact import find_effects, search_from
-from hedgerow.models.glm.fit.support import (
-    agree_group_limit,
-    cells_of,
+from hedgerow.models.glm.fit.lone_rows import (
+    first_products,
     fits_one_row,
     may_fit_one_row,
+    may_pick_out_one_row,
     picks_out_one_row,
-    require_support,
-    unit_counts,
 )
+from hedgerow.models.glm.fit.support import Support, agree_group_limit, agree_usual_weight, cells_of, unit_counts
 from hedgerow.models.glm.formula import Formula, has_effects
 from hedgerow.models.glm.predictor import Equation, RegressionPredictor
 from hedgerow.models.glm.settings import GLMSettings
-from hedgerow.models.glm.site_regression import SiteRegression, unit_count
+from hedgerow.models.glm.site_regression import GroupLimit, SiteRegression, unit_count
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.guards import GuardedQuantity
 from hedgerow.outcomes.task import Task
@@ -92,7 +92,8 @@ def estimate_effects(site: Site, inputs: Inputs) -> JobResult:
     fit: Fit
     if has_effects(cases.agreement.schema):
         limits = inputs.limits if inputs.counts_sites else None
-        fit, warnings = partial(fit_regressions, limits=limits), cases.warnings
+        fit = partial(fit_regressions, limits=limits, memory=inputs.guarding_memory, sizes=cases.sizes)
+        warnings = cases.warnings
     else:
         fit, warnings = fit_method, [*cases.warnings, NO_EFFECTS]
     result = fit_and_review(site, cases.rows, cases.agreement, inputs.limits, fit, reports_features=True)
@@ -106,6 +107,7 @@ class _CompleteCases(NamedTuple):
     agreement: Agreement
     counts: CompleteRows
     warnings: list[str]
+    sizes: tuple[GroupLimit | None, float]
 
 
 def _agree_on_complete_rows(site: Site, inputs: Inputs) -> _CompleteCases:
@@ -116,18 +118,26 @@ def _agree_on_complete_rows(site: Site, inputs: Inputs) -> _CompleteCases:
     include_rows(site, inputs, table, plan, only=partial(complete_rows.is_complete, plan=plan))
 
     # Count the rows and agree their schema. A site that has too few of them shows no figures of its own.
-    (counts, warnings), agreement = site.together(
+    (counts, warnings), agreement, limit, usual_weight = site.together(
         lambda: site.shared(complete_rows.count_complete, site, table, plan),
         lambda: site.shared(complete_rows.agree_complete_schema, site, rows, plan, inputs.limits),
+        lambda: site.shared(agree_group_limit, site, rows),
+        lambda: site.shared(agree_usual_weight, site, rows),
     )
     site.withheld = site.withheld or withheld_table(rows, Floor(site.floor))
     if has_effects(agreement.schema):
         complete_rows.refuse_merged_terms(agreement, rows, counts)
-    return _CompleteCases(rows, agreement, counts, warnings)
+    return _CompleteCases(rows, agreement, counts, warnings, (limit, usual_weight))
 
 
 def fit_regressions(
-    site: Site, task: Task, settings: GLMSettings, trainings: list[Booleans], limits: Limits | None = None
+    site: Site,
+    task: Task,
+    settings: GLMSettings,
+    trainings: list[Booleans],
+    limits: Limits | None = None,
+    memory: Memory | None = None,
+    sizes: tuple[GroupLimit | None, float] = (None, 1.0),
 ) -> Fitting:
     """Fit each target's regression with coefficients, and one that predicts for each mask.
 
@@ -139,6 +149,10 @@ def fit_regressions(
         The mask of all the rows, and then that of each fold's training rows.
     limits
         The site's policy, if the sites that add to the estimates must be counted.
+    memory
+        A deployed site's memory, if the run must stop where one site could read another's rows from the estimates.
+    sizes
+        How much a group counts in a noisy total, and about the mean sampling weight.
 
     Returns
     -------
@@ -146,9 +160,8 @@ def fit_regressions(
         Its `finish` takes the final sums, and gives the estimates.
     """
     formula, places = Formula(task.schema, settings, task.spellings, site.count), range(len(task.schema.targets))
-    limit = None if task.groups is None else site.shared(agree_group_limit, site, task)
     regressions = [
-        [SiteRegression(formula, task, place, training, limit) for place in places] for training in trainings
+        [SiteRegression(formula, task, place, training, *sizes) for place in places] for training in trainings
     ]
     exact, folds = regressions[0], len(trainings) - 1
     fits, share = max(folds, 1), 1 - 1 / max(folds, 2)  # a row is in the fit of all the rows, and in all folds' but one
@@ -159,20 +172,17 @@ def fit_regressions(
 
     def fit_all_rows(regression: SiteRegression) -> _Searched:
         rough, early_steps = regression.rough(1, fits), min(STEPS_BEFORE_EXACT, settings.exchanges - 1)
-        early, has_wild_values, _, has_lone_row = site.together(
+        early, (has_wild_values, exposed), _ = site.together(
             lambda: rough.advance(site, rough.start(), early_steps),
-            lambda: site.shared(require_support, site, regression),
+            lambda: site.shared(admit_terms, site, regression, memory),
             lambda: site.once(_admit_informative_sites, site, regression, limits),
-            lambda: site.shared(picks_out_one_row, site, regression),
         )
-        if has_lone_row:
-            raise _gives_one_row(regression)
         guess = np.zeros_like(early.weights) if has_wild_values else early.weights  # the rough fit drew those in
         search, equation = site.together(
             lambda: search_from(site, regression, guess, settings.exchanges - early_steps),
-            lambda: _rough_equation(site, regression, rough, early, ROUGH_STEPS - early_steps),
+            lambda: _rough_equation(site, regression, rough, early, ROUGH_STEPS - 1 - early_steps),
         )
-        return _Searched(search, equation, early_steps + search.steps)
+        return _Searched(search, equation, early_steps + search.steps, exposed)
 
     def each_target(fit: Callable[[SiteRegression], T], own: list[SiteRegression]) -> list[T]:
         return site.together(*(partial(site.shared, fit, regression) for regression in own))
@@ -186,16 +196,60 @@ def fit_regressions(
         for equations in ([each.rough for each in searched], *by_fold)
     ]
     searches = [each.search for each in searched]
+    exact = [replace(regression, exposed=each.exposed) for regression, each in zip(exact, searched, strict=True)]
     return Fitting(list(predictors), partial(site.shared, _finish, site, exact, searches, predictors[0]))
 
 
 @record
 class _Searched:
-    """A target's finished `search`, the equation of its `rough` regression, and the `sums` that the estimate took."""
+    """A target's finished `search`, the equation of its `rough` regression, and the `sums` that the estimate took.
+
+    `exposed` is as in `SiteRegression`.
+    """
 
     search: ExactSearch
     rough: Equation
     sums: int
+    exposed: tuple[int, ...]
+
+
+def admit_terms(site: Site, regression: SiteRegression, memory: Memory | None) -> tuple[bool, tuple[int, ...]]:
+    """Refuse terms that rest on a few rows, before any exact sum of them. It usually takes two to four rounds.
+
+    Returns
+    -------
+    has_wild_values
+        Whether some values are wild, though enough rows hold them.
+    exposed
+        As in `SiteRegression`.
+
+    Raises
+    ------
+    BadInput
+        If the rows are too few or, at sites with a `memory` that have not approved the risk, too few outside one site.
+    """
+    support = Support(regression)
+    counts, products = site.together(lambda: support.count(site), lambda: first_products(site, regression))
+    has_wild_values = support.require(counts)
+
+    def describe(faults: Booleans) -> tuple[str, str]:
+        cause, way_out = support.describe(faults, " outside one site")
+        return f"{cause} That site could subtract its own rows from the estimates, and read those people's.", way_out
+
+    def admit_others() -> Booleans:
+        if memory is None:
+            return np.zeros(0, bool)
+        tag = "terms with few rows at the other sites"
+        _, exposed = site.together(
+            lambda: stop_unless_approved(site, memory, tag, lambda: support.faults_of_others(counts), describe),
+            lambda: site.anywhere("rare pairs at the other sites", lambda: support.exposed_to_this_site(counts)),
+        )
+        return np.asarray(exposed)
+
+    exposed, is_in_doubt = site.together(admit_others, lambda: may_pick_out_one_row(site, regression, products))
+    if is_in_doubt and picks_out_one_row(site, regression, products):
+        raise _gives_one_row(regression)
+    return has_wild_values, tuple(np.flatnonzero(exposed).tolist())
 
 
 def _rough_equation(
@@ -235,7 +289,7 @@ def _own_estimate(site: Site, regression: SiteRegression) -> tuple[float, float]
         Site.alone(site.name),
         replace(regression, limit=None),
     )  # nothing is sent, and so nothing clipped
-    if picks_out_one_row(alone, regression):
+    if picks_out_one_row(alone, regression, first_products(alone, regression)):
         return None
 
     def fitted(own: SiteRegression) -> Effects:

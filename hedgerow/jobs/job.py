@@ -68,6 +68,12 @@ class Inputs:
     check_cells: Callable[[], None] = lambda: None
 
     @property
+    def guarding_memory(self) -> Memory | None:
+        """The site's memory, unless there is none or every site's policy accepts any risk."""
+        accepts = [self.limits.accepts_any_risk, *(each.accepts_any_risk for each in self.contributions.values())]
+        return None if all(accepts) else self.memory
+
+    @property
     def counts_sites(self) -> bool:
         """Whether some site's policy has the sites counted that add to the run's sums."""
         return max([self.limits.min_sites, *(each.min_sites for each in self.contributions.values())]) > 1

@@ -15,7 +15,7 @@ import pandas as pd
 
 from hedgerow.data.cells import MOST_CODES, Column, name_key
 from hedgerow.data.copies import agreement
-from hedgerow.data.original import columns_without_rules, plain_numbers
+from hedgerow.data.original import columns_without_rules, own_names, plain_numbers
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
 from hedgerow.formatting import argument
@@ -38,6 +38,7 @@ _WEIGHTS = re.compile(
     r"|[fp]weights?|(freq|frequency|case|sampl(e|ing)|survey|svy|design|ip[tc]?w)[ _.]?(weights?|wg?ts?)",
     re.IGNORECASE,
 )
+_PLAINLY_A_FREQUENCY = re.compile(r"n|counts?|freq|frequency|(f|freq|frequency|case)(weights?|wg?ts?)")
 # The next three are searched for in a name's words.
 _CASES = "(patients|pts|people|persons|subjects|participants|customers|cases|records|obs|rows)"
 _FREQUENCY = re.compile(
@@ -114,6 +115,22 @@ def _refuse_weights(table: Table, has_people: bool) -> None:
             f"{argument(name)}, with --set weights=frequency if it counts like rows. Other methods need a row for each "
             f"case, without that column. If the rows are to count once all the same, add --real {argument(name)}."
         )
+
+
+def shows_frequencies(table: Table) -> bool:
+    """Say whether the site's own file shows that the run's `--weight` counts cases, whatever the run has asked.
+
+    It does if it declares that column, names it as a frequency, or is an aggregated table with that column's counts.
+    """
+    key = name_key(table.settings.weight or "")
+    name = (own_names(table) or {}).get(key)
+    if name is None or key in table.remarks.derived:
+        return False
+    if not np.array_equal(plain_numbers(columns_without_rules(table)[key]), plain_numbers(table.whole()[key]), True):
+        return False
+    if name_key(table.weight_column or "") == name_key(name) or _PLAINLY_A_FREQUENCY.fullmatch(letters(name)):
+        return True
+    return _may_count_cases(name) and any(_frequencies_among(table, [table.spelling(key)]))
 
 
 def _may_count_cases(name: str) -> bool:

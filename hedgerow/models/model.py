@@ -279,7 +279,21 @@ class Model:
         """The rows' probabilities, and what is amiss with the rows and with the `table` that they came from."""
         if not self.schema.targets:
             raise BadInput("This model was trained without a target, so it cannot predict. Use `hedgerow embed`.")
+        self.require_predictions()
         return self.predictor.predict(self.schema, rows), inspect(self.schema, rows, table)
+
+    @property
+    def predicts(self) -> bool:
+        """Whether it gives predictions. One that was fitted under `--entry` or `--competing` has only hazard ratios."""
+        return not (self.settings.entry or self.settings.competing)
+
+    def require_predictions(self) -> None:
+        """Refuse, with `BadInput`, a model whose hazards do not give a row's risk."""
+        if not self.predicts:
+            raise BadInput(
+                f"This model was fitted with --{self.settings.unscorable}, so it has hazard ratios and predicts no "
+                "risks. `hedgerow describe` with the same options gives the risks of subgroups."
+            )
 
     def _require_classes(self) -> None:
         if not kind_of(self.schema).has_levels:
@@ -305,7 +319,7 @@ class Model:
         return found, inspection, rows
 
     def _named(self, array: AnyArray) -> pd.DataFrame:
-        targets = set(map(name_key, self.settings.label_columns))
+        targets = set(map(name_key, [*self.settings.label_columns, *self.settings.design_columns]))
         names = [name for name in self.settings.columns if name_key(name) not in targets]
         if array.shape[1:] != (len(names),):
             way_out = f"or an array of {len(names)} columns" if names else "since this model finds its columns by name"

@@ -27,12 +27,13 @@ from hedgerow.data.criteria import criteria_of
 from hedgerow.data.original import columns_without_rules, own_names
 from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
-from hedgerow.disclosure.readings import Reading, hashes_of, match_rows
+from hedgerow.disclosure.readings import Hashes, Reading, hashes_of, match_rows, mixed
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.protocol import Hello, digest_of
 from hedgerow.jobs.earlier_runs import Recollection, RememberedRun
 from hedgerow.node.approvals import ApprovalRequest, Approvals, Terms
 from hedgerow.node.ledger import now
+from hedgerow.outcomes.survival.reading import competing_rows
 from hedgerow.storage.records import AnyArray, Booleans, Integers
 
 if TYPE_CHECKING:
@@ -244,7 +245,7 @@ class SiteMemory:
                 rows=store.put(in_file_order(rows, 0).astype(bool)),
                 people="" if groups is None else store.put(groups),
                 divisions=[store.put(in_file_order(each, -1)) for each in divisions],
-                columns={own: store.put(hashes_of(whole.columns[name_key(name)])) for name, own in names.items()},
+                columns={own: store.put(_as_summed(whole, name)) for name, own in names.items()},
                 counted=[own for own in _file_names(table, counted).values() if own in names.values()],
                 levels=[
                     [_file_names(table, [each.column])[each.column], store.put(whole.meets(each))]
@@ -335,7 +336,8 @@ class SiteMemory:
     def _request(self, runs: Mapping[str, _Entry]) -> ApprovalRequest:
         """Make the request to approve the risk. It holds for these settings and this file, after these very runs."""
         this = _remembered(runs, self._key)
-        earlier = [key for key, run in runs.items() if run.state not in _OVER and run.bears_on(this)]
+        others = [run for run in runs.values() if run.recipe != this.recipe]  # a job may stop a run that has passed
+        earlier = [run.key for run in others if run.state not in _OVER and run.bears_on(this)]
         terms = replace(self._terms, columns=list(this.columns))
         after = digest_of(earlier)
         return ApprovalRequest(terms, self._run, this.recipe, asked=now(), file=str(self._site.source), after=after)
@@ -345,6 +347,20 @@ def _remembered(runs: Mapping[str, _Entry], key: str) -> _Entry:
     if key not in runs:
         raise RunFailed("It no longer remembers how this run began. Start a new one.")
     return runs[key]
+
+
+def _as_summed(whole: Table, name: str) -> Hashes:
+    """Hash a column's cells. A cell under another weight, or a time with another entry or end, is another cell."""
+    settings, hashes = whole.settings, hashes_of(whole.columns[name_key(name)])
+    roles = [(settings.weight, 1)]
+    if settings.status_columns and name_key(name) == name_key(settings.target[0]):
+        roles.append((settings.entry, 0))
+        hashes = mixed(hashes, competing_rows(whole, settings.status_columns[0]).astype(np.uint16))
+    for column, neutral in roles:
+        if column is not None:
+            cells = whole.columns[name_key(column)]
+            hashes = mixed(hashes, np.where(cells == neutral, 0, hashes_of(cells)).astype(np.uint16))
+    return hashes
 
 
 def _file_names(table: Table, columns: Sequence[str]) -> dict[str, str]:

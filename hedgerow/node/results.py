@@ -57,7 +57,9 @@ def write_adapted(run: SiteRun, joint: Model, folder: Path, reading: dict[str, A
     by which the site reads its own files, which are stored with it.
     """
     table = run.inputs.table
-    adaptation = adapt_after_training(joint, table, run.hello.sites)
+    if not joint.predicts:
+        return
+    adaptation = None if table.settings.weight else adapt_after_training(joint, table, run.hello.sites)
     if adaptation is not None:
         write_adaptation(SiteAdaptation(run.site.name, joint.model_id, adaptation, reading), folder)
     write_labels(joint.adapted(adaptation), table, folder / LABELS)

@@ -54,7 +54,10 @@ class Sample:
     stratified
         Whether the site has an intercept of its own.
     shares
-        How much each row counts in the sums, the gradients and the level. It is 1 except in a total that bears noise.
+        How much each row counts in the sums, the gradients and the level. It is the row's sampling weight or
+        else 1, and may be less in a total that bears noise.
+    entries
+        Under delayed entry, the time after which each row is at risk. An entry of 0 includes time 0.
     """
 
     inputs: Floats
@@ -64,6 +67,7 @@ class Sample:
     groups: AnyArray | None
     stratified: bool
     shares: Floats
+    entries: Floats | None = None
 
     def scores(self, weights: Floats) -> Floats:
         """Each row's score, without the site's own intercept."""
@@ -242,7 +246,7 @@ class Family(ABC):
         if not sample.stratified:
             return sample.inputs, loss_at(0)
         intercept = self.own_intercept(scores, sample.labels)
-        loss = loss_at(newton.best_shift(loss_at, intercept) if (sample.shares < 1).any() else intercept)
+        loss = loss_at(newton.best_shift(loss_at, intercept) if (sample.shares != 1).any() else intercept)
         mean_inputs = loss.curvature @ sample.inputs / max(loss.curvature.sum(), TINY)
         return sample.inputs - mean_inputs, loss
 

@@ -6,6 +6,9 @@ shape those steps bear noise. They are summed in coordinates in which the last o
 small in every direction, and each step is still about a tenth of the last. The errors come from the one exact Hessian,
 at the estimate.
 
+No row is more than the whole Hessian. So in those coordinates the whole is scaled to a few usual rows' worth for each
+term. That bounds what the most unusual row adds, where clipping would take away the curvature of a rare level.
+
 Where rows come in groups, a noisy Hessian counts a large group for no more than an average one, and so is only roughly
 right. The exact gradients show how it errs along the steps so far, and the next step allows for that, as BFGS does.
 
@@ -19,26 +22,28 @@ from typing import Self
 
 import numpy as np
 
+from hedgerow.exchange.clipping import within
 from hedgerow.exchange.releases import NOISE_PER_ROW, Release
 from hedgerow.exchange.site import Site
 from hedgerow.numerics.sums import narrowed, symmetric, triangle_of, widened
 from hedgerow.outcomes.families import LikelihoodSums
 from hedgerow.storage.records import Booleans, Floats, record
 
-TOLERANCE = 0.01  # standard errors. The step of this length is still taken, and then the final sums give another.
-GROUPED_TOLERANCE = 0.002  # under a rougher Hessian, the last step leaves more
+TOLERANCE = 0.02  # standard errors. The step of this length is still taken, and then the final sums give another.
+GROUPED_TOLERANCE = 0.008  # under a rougher Hessian, the last step leaves more
 MEMORY = 20  # steps, by which a rough Hessian is corrected
 NEAR = 3.0  # standard errors, within which only the whole step is tried
 LENGTHS = (1, 0.4, 0.1, 1.6)  # of a longer step
 RETREATS = (1 / 4, 1 / 32)  # along the shortest trial, when none is better: a mild retreat and a drastic one
 ROUNDING = 1e-10  # a rise in the objective by this share is rounding, and does not count against a trial
+MOST_ROWS = 16  # usual rows' worth, that one row adds to a noisy Hessian: it is at most 4 times as long
 MOST_NOISE = 0.15  # of the curvature. More would cost a tiny study so many exact gradients that they told as much.
 
 # Where a column separates the outcome, or holds a wild value, the likelihood has an exponential tail that Newton's
 # method would walk one unit at a time. The curvature falls as it goes, which shows the tail's direction.
 FLATTENING = 1.8  # a unit step along a tail divides the curvature by e, so a fall by this factor marks one
 LEAPS = (1, 3, 7, 15, 31)  # further steps along a tail, so that the trials go 2, 4, 8, 16 and 32 times as far
-VANISHED = 1e-8  # of a term's usual curvature. A direction with less needs no more steps.
+VANISHED = 1e-7  # of a term's usual curvature. A direction with less needs no more steps.
 FLAT = 1e-5  # of the same. A direction with less is either collinear or separated.
 DAMPING = 1e-10  # of the same, so that no step is taken where no curvature is left
 COLLINEAR = 1e-11  # the share of a term's variance that the terms before it must leave
@@ -59,8 +64,8 @@ class ExactSearch:
         Each weight's penalty, which adds `penalties @ weights**2 / 2`.
     usual
         About the curvature of the loss along each weight, under the null model.
-    units
-        About how many rows are summed or, with groups, how many of the largest groups they would make.
+    precision
+        The size of a noisy Hessian's diagonal as it is sent, beside a noise of `NOISE_PER_ROW`.
     has_groups
         Whether the noisy Hessians are clipped by group.
     weights, objective, curvature
@@ -90,7 +95,7 @@ class ExactSearch:
 
     penalties: Floats
     usual: Floats
-    units: float
+    precision: float
     has_groups: bool
     weights: Floats
     objective: float
@@ -106,9 +111,14 @@ class ExactSearch:
 
     @classmethod
     def start(cls, guess: Floats, penalties: Floats, usual: Floats, units: float, has_groups: bool = False) -> Self:
-        """Begin with a trial at some rough weights. If that overflows, the search retreats towards zero."""
-        zeros, curvature = np.zeros(len(guess)), np.diag(usual + penalties)
-        return cls(penalties, usual, units, has_groups, zeros, math.inf, curvature, zeros, math.inf, guess[None], zeros)
+        """Begin with a trial at some rough weights. If that overflows, the search retreats towards zero.
+
+        `units` is about how many rows are summed or, with groups, how many of the largest groups they would make.
+        """
+        zeros, curvature, terms = np.zeros(len(guess)), np.diag(usual + penalties), len(guess)
+        precision = max(min(units, MOST_ROWS * terms), 2 * NOISE_PER_ROW * math.sqrt(terms) / MOST_NOISE)
+        trials = guess[None]
+        return cls(penalties, usual, precision, has_groups, zeros, math.inf, curvature, zeros, math.inf, trials, zeros)
 
     @property
     def estimate(self) -> Floats:
@@ -156,28 +166,29 @@ class ExactSearch:
 
         return site.loop("regression", step, self, most_steps, shared=True)
 
+    def clipped(self, inputs: Floats, most_rows: float) -> Floats:
+        """Shrink the rows whose `whitened` products would be more than so many usual rows' worth."""
+        lengths = np.linalg.norm(inputs @ np.linalg.inv(cholesky(self.curvature)).T, axis=1)
+        return np.asarray(inputs * within(lengths, math.sqrt(most_rows * len(self.weights) / self.precision))[:, None])
+
     def whitened(self, triangle: Floats) -> Floats:
-        """Put a site's term of a Hessian in the coordinates in which a usual row adds about 1 to each entry."""
+        """Put a site's term of a Hessian in the coordinates in which a usual row adds at most 1 to each entry."""
         whitening = np.linalg.inv(cholesky(self.curvature))
         with np.errstate(all="ignore"):
-            entries = triangle_of(whitening @ symmetric(triangle) @ whitening.T) * self._precision
+            entries = triangle_of(whitening @ symmetric(triangle) @ whitening.T) * self.precision
         return np.asarray(widened(entries, once=True))
 
     def unwhitened(self, total: Floats) -> Floats:
         """Turn the network's total of `whitened` terms into a matrix."""
         root = cholesky(self.curvature)
-        return np.asarray(root @ symmetric(total) @ root.T / self._precision)
+        return np.asarray(root @ symmetric(total) @ root.T / self.precision)
 
     def with_curvature(self, total: Floats, noise: float) -> Self:
         """Take a total of `whitened` terms as the curvature. No direction gets less than the noise."""
-        changes, rotation = np.linalg.eigh(symmetric(total) / self._precision)
-        changes = np.maximum(np.abs(changes), max(noise / self._precision, FLAT))
+        changes, rotation = np.linalg.eigh(symmetric(total) / self.precision)
+        changes = np.maximum(np.abs(changes), max(noise / self.precision, FLAT))
         root = cholesky(self.curvature) @ rotation
         return replace(self, curvature=(root * changes) @ root.T)
-
-    @property
-    def _precision(self) -> float:
-        return max(self.units, 2 * NOISE_PER_ROW * math.sqrt(len(self.weights)) / MOST_NOISE)
 
     def _advanced(self, slopes: Sequence[tuple[float, Floats]], triangles: Sequence[Floats], noise: float) -> Self:
         """Move to the best trial and plan a Newton step from it, or else retreat."""
@@ -196,8 +207,8 @@ class ExactSearch:
         root = cholesky(self.curvature)
         whitening = np.linalg.inv(root)
         known = (whitening * (self.penalties + DAMPING * self.usual)) @ whitening.T
-        changes, rotation = np.linalg.eigh(symmetric(triangles[best]) / self._precision + known)
-        changes = np.maximum(np.abs(changes), max(noise / self._precision, DAMPING))
+        changes, rotation = np.linalg.eigh(symmetric(triangles[best]) / self.precision + known)
+        changes = np.maximum(np.abs(changes), max(noise / self.precision, DAMPING))
         directions = whitening.T @ rotation
         along = -(gradients[best] @ directions) / changes
         is_falling = (changes < 1 / FLATTENING) & (changes > VANISHED * (self.usual @ directions**2))

@@ -1,8 +1,8 @@
 """A rough regression, from sums that bear noise. It predicts held-out rows, and gives an estimate its start.
 
-Each step sums the rows' gradients, which are clipped, and their Hessian, which only shapes the step. There is no line
-search, since a noisy loss could not guide one. A step is instead damped by the Hessian's noise, shrunk by the share of
-the gradient that noise would explain, and kept short.
+Each step sums the rows' gradients, which are clipped, and their Hessian, which only shapes the step, and in which
+unusual rows count for less. There is no line search, since a noisy loss could not guide one. A step is instead damped
+by the Hessian's noise, shrunk by the share of the gradient that noise would explain, and kept short.
 """
 
 import math
@@ -20,7 +20,7 @@ from hedgerow.storage.records import Floats, record
 
 ROUGH_STEPS = 5
 FEW_TERMS = 4  # with more, the folds' noise grows
-LONGEST_GRADIENT = 4.0  # times a usual row's
+LONGEST_GRADIENT = 4.0  # times a usual row's. A tighter limit on its square would make the steps overshoot.
 LARGEST_INPUT = 4.0  # in the Hessian, in deviations
 LONGEST_STEP = 1.25  # the most by which a step moves the usual row's log odds, or log rate
 LEAST_RESIDUAL = 0.5  # of an outcome in whole events, so that a rare event is neither clipped nor above the noise
@@ -92,9 +92,21 @@ class RoughRegression:
 
     def level(self, site: Site, fit: RoughFit) -> Floats:
         """Find the one intercept, or baseline hazard, that stands in for the sites' own. It takes one sum."""
-        per_group = fit.residual * math.sqrt(self.person_rows)
+        is_count = self.family.has_log_link and self.family.has_intercept  # whose terms are not centred
+        per_group = max(fit.residual * math.sqrt(self.person_rows), is_count * self.curvature * self.person_rows)
         release = Release("level of a regression", "moments", per_row=per_group, repeats=self.fits)
-        total = site.sum(release, lambda: self.family.level_sums(self.sample(), fit.weights))
+
+        def own_sums() -> Floats:
+            sample = self.sample()
+            means = self.family.mean(sample.scores(fit.weights))
+            if is_count:
+                sizes = np.maximum(sample.labels, means)
+            else:  # A follow-up's rates are guarded, and its labels are times.
+                sizes = np.abs(sample.labels - means) * self.family.has_intercept
+            shares = sample.shares * within(sizes, LONGEST_GRADIENT * per_group / self.person_rows)
+            return self.family.level_sums(replace(sample, shares=shares), fit.weights)
+
+        total = site.sum(release, own_sums)
         return self.family.level(total, site.noise(release))
 
     @property
@@ -110,7 +122,10 @@ class RoughRegression:
             gradients = np.nan_to_num(self.family.unit_gradients(sample, fit.weights) @ self.basis) / fit.residual
             lengths = np.linalg.norm(gradients, axis=1) / math.sqrt(terms)
             tame = replace(sample, inputs=(sample.inputs @ self.basis).clip(-LARGEST_INPUT, LARGEST_INPUT))
-            triangle = self.family.sums(tame, np.asarray(np.linalg.solve(self.basis, fit.weights), np.float64)).triangle
+            weights = np.asarray(np.linalg.solve(self.basis, fit.weights), np.float64)
+            sizes = self.family.leverages(tame, weights, np.eye(terms) / (terms * self.curvature))
+            shares = tame.shares * within(np.nan_to_num(sizes).clip(0, _LARGEST_ENTRY), LONGEST_GRADIENT**2)
+            triangle = self.family.sums(replace(tame, shares=shares), weights).triangle
         triangle = np.nan_to_num(triangle / (self.curvature * self.person_rows)).clip(-_LARGEST_ENTRY, _LARGEST_ENTRY)
         squares = (np.minimum(lengths, LONGEST_GRADIENT) ** 2).sum()
         return within(lengths, LONGEST_GRADIENT) @ gradients, triangle, np.array([len(lengths), squares])

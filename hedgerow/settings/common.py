@@ -293,6 +293,12 @@ class Settings(Keys):
         return self.weight if self.weights == "frequency" else None
 
     @property
+    def unscorable(self) -> str:
+        """The first key of the run's design for which scores and a site's adaptation make no allowance, if any."""
+        given = {"entry": self.entry, "competing": self.competing, "weight": self.sampling_weight}
+        return next((key for key, value in given.items() if value), "")
+
+    @property
     def shares_one_file(self) -> bool:
         """Whether the sites are simulated from the rows of one file."""
         return bool(self.sites or self.site_column)

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from sklearn.base import clone
 from sklearn.metrics import r2_score
 from sklearn.model_selection import cross_val_score
@@ -86,3 +87,24 @@ def test_an_event_and_a_time_as_two_columns_are_cox_regression_or_refused():
         np.testing.assert_allclose(GLM(outcome="survival").fit(X, columns).coef_, expected)
     with pytest.raises(BadInput, match="may mark the censored rows"):
         GLM(outcome="survival").fit(X, y.rename(columns={"died": "CNSR"}))
+
+
+@pytest.mark.slow
+def test_a_bare_glm_is_cross_validated_in_stratified_folds():
+    y = np.repeat([0, 1], [90, 30])  # unstratified, one fold would train on a single class
+    X = np.random.default_rng(0).normal(size=(120, 1)) + 2 * y[:, None]
+    assert cross_val_score(GLM(), X, y, cv=3, scoring="roc_auc", error_score="raise").min() > 0.8
+    assert cross_val_score(GLM(), X[::2], X[::2, 0] + y[::2], cv=2, error_score="raise").shape == (2,)
+
+
+@pytest.mark.parametrize("kind", ["sampling", pytest.param("frequency", marks=pytest.mark.slow)])
+def test_sample_weight_is_statsmodels(kind):
+    random = np.random.default_rng(0)
+    X, weights = random.normal(size=(120, 1)), random.integers(0, 4, 120)
+    y = X[:, 0] * weights + random.normal(size=120)
+    model = GLM(weights=kind).fit(X, y, sample_weight=weights)
+    rows = np.repeat(np.arange(120), weights if kind == "frequency" else weights > 0)
+    peer = sm.WLS(y[rows], sm.add_constant(X[rows]), weights[rows] if kind == "sampling" else 1.0)
+    peer = peer.fit(cov_type="HC1" if kind == "sampling" else "nonrobust")
+    np.testing.assert_allclose(model.coefficients_[["estimate", "std_error"]].T, [peer.params, peer.bse], rtol=1e-5)
+    np.testing.assert_allclose(model.model_.predict(X[rows]), peer.fittedvalues, atol=1e-5)

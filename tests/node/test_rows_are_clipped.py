@@ -14,6 +14,7 @@ from hedgerow.engines.embedded import run_job, train
 from hedgerow.exchange.clipping import LONGEST_ROW, WIDEST_LOSS
 from hedgerow.exchange.site import evaluated
 from hedgerow.node.ordinary import OrdinaryRun
+from hedgerow.regression.rough import LONGEST_GRADIENT
 from hedgerow.storage.records import split
 from tests.node.test_declared_sums import METHODS, OTHER_WAYS
 from tests.outcomes.tables import KEYS, table
@@ -76,9 +77,13 @@ def moved_too_far(kind, config):
     """The tags whose entries one more row moves too far, as a root mean square of those that it touches.
 
     Some sums declare what a typical row adds, and clip a row to `LONGEST_ROW` times a typical one's length. A
-    table of losses under several candidates is clipped to a range of `WIDEST_LOSS` times the usual one.
+    table of losses under several candidates is clipped to a range of `WIDEST_LOSS` times the usual one. The
+    steps of `glm` clip a row to `LONGEST_GRADIENT` typical lengths, whose square only their Hessians' entries reach.
     """
     limits = dict.fromkeys(("calibration", "penalty errors"), WIDEST_LOSS / 2)
+    limits |= {"noisy regression step": LONGEST_GRADIENT**2 / 2, "level of a regression": LONGEST_GRADIENT}
+    if kind == "count":  # Such a count is refused before this sum, which only the first run's answers let it reach.
+        limits["regression curvature"] = np.inf
     times = 1 if config["job"] == "describe" else 1000  # a curve's grid ends where the first run's exact counts did
     moved = changes(*with_and_without_an_extreme_row(kind, times), {"target": "y"} | KEYS.get(kind, {}) | config)
     touched = [(tag, each[each > 1e-6]) for tag, terms in moved.items() for each in terms]
@@ -90,8 +95,6 @@ def moved_too_far(kind, config):
 def cases(quick, slow, keys_by_name):
     for name, keys in keys_by_name.items():
         marks = () if name == quick else pytest.mark.slow if name in slow else pytest.mark.extended
-        if name.startswith("glm"):
-            marks = [pytest.mark.extended, pytest.mark.xfail(reason="A regression's steps do not clip an unusual row.")]
         yield pytest.param(*keys, id=name, marks=marks)
 
 

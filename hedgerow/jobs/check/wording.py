@@ -188,7 +188,7 @@ def _options(option: str, values: Sequence[str]) -> str:
 
 def copy_warnings(sites: int, shown: Sequence[SiteSummary], settings: Settings) -> list[str]:
     """Warn of the copies of rows, which this many `sites` found."""
-    if not sites:
+    if not sites or settings.frequency_weight:
         return []
     where = _sites({site.name: f"{site.copies:,} of {site.rows:,} rows" for site in shown if site.copies}, sites)
     if settings.group:

@@ -89,7 +89,7 @@ class ValidationPlan:
             if sites < 2:
                 raise BadInput("--leave-site-out takes 2 sites or more, but this run has 1. Use --folds instead.")
             return cls("leave-site-out", sites if sites <= MOST_SITES_LEFT_OUT else GROUPS_OF_SITES)
-        folds = settings.folds
+        folds = 0 if settings.unscorable else settings.folds
         if folds is None:
             is_small_run = labels <= SMALL_LABELS and sites <= SMALL_SITES
             folds = method_named(settings.method).default_folds if is_small_run else 1

@@ -33,7 +33,7 @@ from hedgerow.regression.estimates import (
 from hedgerow.regression.exact import DAMPING, ExactSearch, aliased, determining_terms, inverse
 from hedgerow.storage.records import Booleans, Floats
 
-CONVERGED = 0.005  # standard errors; a last step under this changes no digit that is printed
+CONVERGED = 0.02  # standard errors. A last step under this leaves next to nothing, since its Hessian is exact.
 SEPARATED = 1e5  # a term's variance over that under the null model, which only a lost curvature reaches
 # Counts are overdispersed if their dispersion is above this, or significantly above 1. Either alone would leave
 # intervals too narrow: the limit in a large study, and the test in a small one.
@@ -60,6 +60,7 @@ class Effects:
         The final Hessian, with the null model's curvature in the directions that have next to none.
     trends
         For follow-up times, the two Hessians of the test of proportional hazards. The second is less the plain one.
+        Under sampling weights there is no such test.
     rare_pairs
         For each two columns, whether a level of one and a level of the other have only a few rows in common.
     sandwich
@@ -115,7 +116,9 @@ class Effects:
     @property
     def completely_separated(self) -> bool:
         """Whether every row is predicted rightly, so that the separation is complete."""
-        return not self.formula.settings.penalty and self.final.likelihood.loss < self.family.perfect_loss
+        if self.formula.settings.penalty or self.regression.is_weighted:
+            return False
+        return self.final.likelihood.loss < self.family.perfect_loss
 
     @property
     def degrees_of_freedom(self) -> int:
@@ -174,7 +177,8 @@ class Effects:
     def exposed_columns(self) -> Booleans:
         """The categories whose robust covariances could be solved for the residuals of a rare pair of levels."""
         has_several = [len(own) > 1 and own[0].level is not None for own in self.formula.factors.values()]
-        return np.asarray(self.rare_pairs.any(axis=1) & np.array(has_several, bool))
+        is_rare = self.rare_pairs.any(axis=1) | np.isin(np.arange(len(has_several)), self.regression.exposed)
+        return np.asarray(is_rare & np.array(has_several, bool))
 
     @property
     def spare_groups(self) -> int | None:
@@ -225,7 +229,9 @@ class Effects:
     @property
     def dispersion(self) -> Dispersion | None:
         """Pearson's statistic over its degrees of freedom, for a family that may be overdispersed."""
-        if not self.family.may_be_overdispersed or self.degrees_of_freedom < 1 or not self.converged:
+        if not self.family.may_be_overdispersed or self.regression.is_weighted:
+            return None
+        if self.degrees_of_freedom < 1 or not self.converged:
             return None
         statistic = float(self.final.checks[0])
         return Dispersion(statistic / self.degrees_of_freedom, float(chdtrc(self.degrees_of_freedom, statistic)))
@@ -240,7 +246,7 @@ class Effects:
     def proportional_hazards(self) -> ProportionalHazards | None:
         """Score tests of a trend over time in each column's coefficients, and in all (Grambsch and Therneau, 1994)."""
         known = self.has_estimate
-        if not self.family.has_time_trends or not known.any():
+        if not self.trends or not known.any():
             return None
         # The sums under the trend and under its square are the blocks of a model with a term that changes with time.
         trend_gradient, (cross_hessian, excess) = self.final.checks, self.trends

@@ -34,8 +34,8 @@ class GLMSettings(Settings):
     )
     errors: Literal["model", "robust"] | None = Field(
         None,
-        description="`robust` gives sandwich standard errors. Unset: `robust` for overdispersed counts and for an "
-        "installed family of numbers, and otherwise `model`. With `group` they are always cluster-robust.",
+        description="`robust` gives sandwich standard errors. Unset: `robust` for `weight`, overdispersed counts and "
+        "an installed family of numbers, and otherwise `model`. With `group` they are always cluster-robust.",
     )
     penalty: float = Field(0.0, ge=0, le=1e9, description="A ridge penalty on the standardised terms' coefficients.")
     term: str | None = Field(None, description="A term whose estimate at each consenting site is reported too.")
@@ -66,9 +66,9 @@ class GLMSettings(Settings):
 
     @property
     def asks_robust_errors(self) -> bool:
-        """Whether errors are the sandwich's, by request or because an installed family of numbers knows no scale."""
+        """Whether errors are the sandwich's: by request, under sampling weights, or for a family without a scale."""
         if self.errors is None:
-            return self.family is not None and self.outcome == "number"
+            return self.sampling_weight is not None or (self.family is not None and self.outcome == "number")
         return self.errors == "robust"
 
     @property
@@ -83,6 +83,7 @@ class GLMSettings(Settings):
             "errors": self.errors == "robust",
             "penalty": self.penalty,
             "term": self.term,
+            "weight": self.sampling_weight,
         }
         return [key for key, value in given.items() if value]
 
@@ -92,6 +93,10 @@ class GLMSettings(Settings):
             raise ValueError(f"{self.effect_keys[0]!r} shapes the coefficients, which this run turns off. Keep one")
         if len({name.casefold() for name in self.splines}) < len(set(self.spline)):
             raise ValueError("--spline names a column twice. Keep one")
+        if self.sampling_weight and self.errors == "model":
+            raise ValueError("Sampling weights need robust errors. Leave out errors=model, or set weights=frequency")
+        if self.unscorable and (self.folds or self.leave_site_out):
+            raise ValueError(f"Held-out scores make no allowance for --{self.unscorable}. Set --folds 0")
         if self.exposure and self.outcome != "count":
             raise ValueError("--exposure turns a count into a rate. Add --outcome count, or leave it out")
         others = [*self.label_columns, *self.ignore, self.group or "", self.site_column or ""]

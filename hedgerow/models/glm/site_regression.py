@@ -16,13 +16,16 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from hedgerow.data.schema import Schema
+from hedgerow.data.weights import weights_of
 from hedgerow.disclosure.tables import DOMINANCE
+from hedgerow.disclosure.weights import HEAVIEST
 from hedgerow.errors import BadInput
 from hedgerow.exchange.clipping import person_weights
 from hedgerow.models.glm.formula import Formula
 from hedgerow.models.glm.predictor import Equation
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.families import Family, LikelihoodSums, Sample
+from hedgerow.outcomes.survival.reading import read_entries
 from hedgerow.outcomes.task import Task
 from hedgerow.regression.design import Factor, design_matrix, exposure_offsets
 from hedgerow.regression.exact import ExactSearch
@@ -32,6 +35,7 @@ from hedgerow.storage.records import Booleans, Floats, record
 
 ROUGH_PENALTY = 0.01  # too slight to move a prediction, and enough to keep the weights finite under separation
 LEVEL_SPREAD = 0.5  # of every level's indicator in a rough regression, so that a rare one's rows stay under the noise
+HEAVIEST_NOISY = 4.0  # times the usual sampling weight, for which a row counts at most in a total that bears noise
 WILDEST = 1e6  # deviations; the squares of more would not fit in a masked sum
 MOST_LEVERAGE = 0.9  # the sites' own intercepts are not in the covariance, so a leverage could otherwise pass 1
 
@@ -91,6 +95,10 @@ class SiteRegression:
         The rows whose labels the regression may use.
     limit
         If rows come in groups, how much one of them counts in a noisy total.
+    usual_weight
+        About the mean sampling weight, by which all are divided.
+    exposed
+        The places of the columns that have a rare pair of levels once some site has subtracted its own rows.
     """
 
     formula: Formula
@@ -98,6 +106,8 @@ class SiteRegression:
     place: int
     training: Booleans
     limit: GroupLimit | None = None
+    usual_weight: float = 1.0
+    exposed: tuple[int, ...] = ()
 
     @property
     def schema(self) -> Schema:
@@ -125,6 +135,21 @@ class SiteRegression:
         return self.formula.settings.asks_robust_errors or self.formula.settings.group is not None
 
     @property
+    def is_weighted(self) -> bool:
+        """Whether the rows have sampling weights, under which no test that trusts the model's variance holds."""
+        return self.formula.settings.sampling_weight is not None
+
+    @property
+    def has_own_level(self) -> bool:
+        """Whether each site's own intercept, or its baseline hazard, takes up whatever is constant there."""
+        return self.formula.stratified or not self.family.has_intercept
+
+    @property
+    def units(self) -> float:
+        """About how many rows are summed or, with groups, how many of the largest groups they would make."""
+        return float(self.target.labelled * self._limit.kept / self._limit.rows)
+
+    @property
     def wild(self) -> float:
         """The deviations from its centre at which one value would dominate its column's sums."""
         return math.sqrt(DOMINANCE * self.schema.rows)
@@ -144,7 +169,8 @@ class SiteRegression:
     def sample(self, tame: bool = False, clipped: bool = False) -> Sample:
         """Gather the used rows, as the family reads them.
 
-        In a `tame` sample, wild values are drawn in. In a `clipped` one, a group counts for no more than its `limit`.
+        In a `tame` sample, wild values are drawn in. In a `clipped` one, a group counts for no more than its `limit`,
+        and a row for no more than a few usual weights.
 
         Raises
         ------
@@ -162,18 +188,22 @@ class SiteRegression:
             labels = np.where(np.abs(labels) > wild, labels.clip(*self.target.bounds), labels)
             if np.abs(labels).max(initial=0) > WILDEST:
                 raise _too_wild(self.target.name)
+        elif tame and self.family.has_log_link and self.family.has_intercept:  # or one count would move a site's level
+            labels = np.minimum(labels, self.target.bounds[1])
         offsets = self.null_score + exposure_offsets(self.schema, rows, formula.exposure)
         groups = None if task.groups is None else task.groups[used]
-        shares = (
-            person_weights(task.people, used, self.limit.rows)[used] if clipped and self.limit else np.ones(len(rows))
-        )
-        return Sample(inputs, offsets, labels, coded[used], groups, formula.stratified, shares)
+        shares = self._weights(clipped)
+        if clipped and self.limit:
+            shares = shares * person_weights(task.people, used, self.limit.rows)[used]
+        entries = None if task.table is None else read_entries(task.table, self.target.name)
+        entries = None if entries is None else entries[used]
+        return Sample(inputs, offsets, labels, coded[used], groups, formula.stratified, shares, entries)
 
     def rough(self, share: float, fits: int) -> RoughRegression:
         """Set up the rough regression of about this share of the labelled rows, as one of so many that read a row."""
         terms = self.formula.terms
         means = np.array([math.prod(self._moments(factor)[0] for factor in term) for term in terms])
-        spreads = np.array([math.prod(1 if each.level is None else LEVEL_SPREAD for each in term) for term in terms])
+        spreads = self._spreads
         basis = np.diag(1 / spreads)
         if not self.formula.stratified:
             basis[0, 1:] = -(means / spreads)[1:]
@@ -186,8 +216,12 @@ class SiteRegression:
         """Begin the search for the estimate at some rough weights."""
         penalty, rows = self.formula.settings.penalty, self.target.labelled
         squares = np.array([math.prod(self._moments(factor)[1] for factor in term) for term in self.formula.terms])
-        usual, units = rows * self._null_curvature * squares, rows * self._limit.kept / self._limit.rows
-        return ExactSearch.start(guess, self._penalties(penalty), usual, units, self.limit is not None)
+        usual = rows * self._null_curvature * squares
+        return ExactSearch.start(guess, self._penalties(penalty), usual, self.units, self.limit is not None)
+
+    def plain_curvature(self) -> Floats:
+        """Guess the null model's Hessian as if the terms were unrelated, and no level were rare."""
+        return np.diag(self.target.labelled * self._limit.kept * self._null_curvature * self._spreads**2)
 
     def search_sums(self, weights: Floats) -> LikelihoodSums:
         """Give the `likelihood`, with a Hessian that is clipped by group unless it is to be summed exactly."""
@@ -215,7 +249,8 @@ class SiteRegression:
             if not family.informs(sample):
                 zeros, checks = LikelihoodSums.zeros(len(weights)), np.zeros(family.check_count(len(weights)))
                 return FinalSums(zeros, checks, level, 0 * varying, rows, events, silent_sites=float(rows > 0))
-            likelihood, checks = family.sums(sample, weights), family.checks(sample, weights)
+            likelihood = family.sums(sample, weights)
+            checks = family.checks(sample, weights) * (not self.is_weighted)
         units = float(unit_count(sample))
         return FinalSums(likelihood, checks, level, varying, rows, events, rows, units, events, sites=1.0)
 
@@ -251,7 +286,7 @@ class SiteRegression:
         sample = self.sample(tame=True, clipped=clipped)
         if not self.family.informs(sample):
             return sample.inputs[:0]
-        centre = np.average(sample.inputs, axis=0, weights=sample.shares) if self._has_own_level else 0
+        centre = np.average(sample.inputs, axis=0, weights=sample.shares) if self.has_own_level else 0
         return np.asarray((sample.inputs - centre) * np.sqrt(self._null_curvature * sample.shares)[:, None])
 
     def picks_out_a_row(self, covariance: Floats, least_leverage: float) -> bool:
@@ -259,7 +294,7 @@ class SiteRegression:
 
         A group's leverage is the largest share of any combination of the terms that lies within its rows.
         """
-        inputs, own_level = self.design(), self._has_own_level
+        inputs, own_level = self.design(), self.has_own_level
         leverages = ((inputs @ covariance) * inputs).sum(axis=1)
         if (leverages > least_leverage * (1 - own_level / max(len(inputs), 2))).any():
             return True
@@ -293,15 +328,12 @@ class SiteRegression:
         variances = np.minimum(variances, MOST_LEVERAGE / np.maximum(loss.curvature, 1e-9))
         shifts = variances * loss.gradient / (1 - variances * loss.curvature)
         weights = person_weights(self.task.people, self.used & self.task.may_hold_out)[self.used]
+        weights = weights * self._weights(clipped=True)
         yield LeftOutRows(np.empty((0, len(scores))), scores + shifts - self.null_score, sample.coded, weights)
 
     @property
     def _limit(self) -> GroupLimit:
         return self.limit or GroupLimit(1.0, 1.0)
-
-    @property
-    def _has_own_level(self) -> bool:
-        return self.formula.stratified or not self.family.has_intercept
 
     @property
     def _null_curvature(self) -> float:
@@ -310,6 +342,21 @@ class SiteRegression:
             return max(float(self.target.events), 1) / float(self.target.labelled)
         score = np.array([self.null_score])
         return float(self.family.loss(score, self.family.mean(score)).curvature[0])
+
+    @property
+    def _spreads(self) -> Floats:
+        terms = self.formula.terms
+        return np.array([math.prod(1 if each.level is None else LEVEL_SPREAD for each in term) for term in terms])
+
+    def _weights(self, clipped: bool) -> Floats:
+        """The used rows' sampling weights over the usual one, or else ones."""
+        weights = None if self.task.table is None else weights_of(self.task.table)
+        if weights is None:
+            return np.ones(self.used.sum())
+        weights = weights[self.used] / self.usual_weight
+        if weights.max(initial=0) > HEAVIEST:
+            raise _too_wild(self.formula.settings.weight or "")
+        return np.minimum(weights, HEAVIEST_NOISY) if clipped else weights
 
     def _penalties(self, penalty: float) -> Floats:
         return penalty * np.array([bool(term) for term in self.formula.terms], np.float64)  # an intercept has none

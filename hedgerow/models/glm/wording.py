@@ -12,6 +12,7 @@ from hedgerow.errors import listing
 from hedgerow.formatting import argument, counted, p_is
 from hedgerow.models.glm.effects import FEW_GROUPS, SIGNIFICANT, Effects
 from hedgerow.models.glm.formula import Formula
+from hedgerow.models.glm.settings import GLMSettings
 from hedgerow.outcomes.families import Family
 from hedgerow.regression.design import Term
 from hedgerow.regression.estimates import Estimates, ProportionalHazards, SilentSites
@@ -77,7 +78,7 @@ def unproportional(hazards: ProportionalHazards, with_levels: Collection[str] = 
 def description(formula: Formula, family: Family, estimates: Sequence[Estimates]) -> str:
     """Write the sentences of the Methods paragraph on the model, given each target's estimates."""
     settings, schema = formula.settings, formula.schema
-    sentences = [_what_was_fitted(formula, family)]
+    sentences = [_what_was_fitted(formula, family), *_design(formula.settings)]
     references = [f"{column}={level}" for column, level in estimates[0].references.items()]
     if references:
         subject = "level was" if len(references) == 1 else "levels were"
@@ -104,11 +105,14 @@ def description(formula: Formula, family: Family, estimates: Sequence[Estimates]
         sentences.append("The terms of a column, or of an interaction, were also tested jointly, by Wald's method.")
     if any(column.part == "date" for column in schema.numeric):
         sentences.append("A date counts in days.")
-    if family.has_time_trends:
+    if any(each.proportional_hazards for each in estimates):
         sentences.append(
             "Proportional hazards were tested by score tests of a trend in each coefficient with the rank of time on "
-            "the grid. Risks are predicted from one baseline hazard for all the sites, on that grid."
+            "an agreed grid."
         )
+    if family.has_time_trends:
+        if not (settings.entry or settings.competing):
+            sentences.append("Risks are predicted from one baseline hazard for all the sites, on the agreed grid.")
     elif formula.stratified:
         sentences.append("The joint model predicts with one intercept, at which the mean prediction is the mean label.")
     if settings.outcome in ("number", "count"):
@@ -135,6 +139,21 @@ def _what_was_fitted(formula: Formula, family: Family) -> str:
     elif formula.sites > 1:
         clauses.append("without adjustment for site")
     return ", ".join(clauses) + "."
+
+
+def _design(settings: GLMSettings) -> Iterator[str]:
+    if settings.sampling_weight:
+        yield f"Each row's likelihood was weighted by its sampling weight in {settings.weight!r}, taken as known."
+    if settings.frequency_weight:
+        yield f"Each row counted as many cases as its frequency in {settings.weight!r}."
+    if settings.entry:
+        pieces = f", so the rows of one {settings.group!r} may be pieces of one follow-up" if settings.group else ""
+        yield f"Each row entered the risk sets after its time in {settings.entry!r}{pieces}."
+    if settings.competing:
+        yield (
+            f"Follow-up was censored at the competing event {listing(settings.competing)} of "
+            f"{settings.status_columns[0]!r}, so the hazard ratios are cause-specific."
+        )
 
 
 def _kind_of_errors(formula: Formula, estimates: Sequence[Estimates]) -> str:

@@ -26,7 +26,7 @@ _HEAVY_TIES = 0.1  # of a risk set; the two ways to treat ties then give errors 
 class RiskSets:
     """One site's rows from the latest time to the earliest.
 
-    A risk set is then all the rows up to the last with its time.
+    A risk set is then all the rows up to the last with its time, less any that had yet to enter.
 
     Attributes
     ----------
@@ -42,6 +42,8 @@ class RiskSets:
         Their inputs, less the mean under the risks.
     shares
         How much each counts, in a risk set and as an event.
+    entries
+        Under delayed entry, the time after which each is at risk.
     """
 
     rows: Integers
@@ -50,6 +52,7 @@ class RiskSets:
     scores: Floats
     inputs: Floats
     shares: Floats
+    entries: Floats | None = None
 
     @staticmethod
     def of(sample: Sample, weights: Floats) -> Iterator["RiskSets"]:
@@ -58,10 +61,13 @@ class RiskSets:
         scores, times = (sample.inputs @ weights)[order], sample.labels[order]
         firsts = np.flatnonzero(np.diff(times, prepend=np.inf))
         highest = np.maximum.accumulate(np.maximum.reduceat(scores, firsts))
-        for part in np.split(np.arange(len(order)), firsts[1:][np.diff(highest) > _NEGLIGIBLE]):
+        # A row that enters late is not in all the earlier risk sets, and so swamps only some.
+        cuts = firsts[1:][np.diff(highest) > _NEGLIGIBLE] if sample.entries is None else firsts[:0]
+        for part in np.split(np.arange(len(order)), cuts):
             rows, own = order[part], scores[part] - scores[part].max()
             inputs = sample.inputs[rows] - np.average(sample.inputs[rows], axis=0, weights=np.exp(own))
-            yield RiskSets(rows, times[part], sample.coded[rows, 1] > 0, own, inputs, sample.shares[rows])
+            entries = None if sample.entries is None else sample.entries[rows]
+            yield RiskSets(rows, times[part], sample.coded[rows, 1] > 0, own, inputs, sample.shares[rows], entries)
 
     @cached_property
     def risks(self) -> Floats:
@@ -84,34 +90,59 @@ class RiskSets:
         ties = self.ties[self.died]
         return np.asarray((np.arange(len(ties)) - np.searchsorted(ties, ties)) / np.bincount(ties)[ties])
 
+    @cached_property
+    def ends(self) -> Integers | None:
+        """Under delayed entry, the place of the first distinct time at which each row is not yet at risk."""
+        if self.entries is None:
+            return None
+        return np.where(self.entries > 0, np.searchsorted(-self.times[self.firsts], -self.entries), len(self.firsts))
+
+    @cached_property
+    def event_shares(self) -> Floats:
+        """For each event, the mean share of the events at its time, by which Efron's rule weighs its risk set."""
+        ties = self.ties[self.died]
+        return np.asarray(np.bincount(ties, self.shares[self.died])[ties] / np.bincount(ties)[ties])
+
+    def at_risk(self, values: Floats) -> Floats:
+        """For each distinct time, the sum of the `values` of the rows at risk."""
+        changes = np.add.reduceat(values.astype(self._precision), self.firsts)
+        if self.ends is not None:
+            is_late = self.ends < len(changes)
+            np.subtract.at(changes, self.ends[is_late], values[is_late].astype(self._precision))
+        return np.asarray(np.cumsum(changes, axis=0), np.float64)
+
     def at_events(self, fractions: Floats) -> tuple[Floats, Floats]:
         """Each event's summed risk, and the mean of the inputs under it."""
         weighted = self.risks[:, None] * np.column_stack([np.ones(len(self.risks)), self.inputs])
         ties = self.ties[self.died]
-        at_risk = np.cumsum(np.add.reduceat(weighted, self.firsts), axis=0)[ties]
-        sums = at_risk - fractions[:, None] * np.add.reduceat(weighted * self.died[:, None], self.firsts)[ties]
+        of_events = np.add.reduceat(weighted * self.died[:, None], self.firsts)
+        sums = self.at_risk(weighted)[ties] - fractions[:, None] * of_events[ties]
         return sums[:, 0], sums[:, 1:] / sums[:, :1]
 
     def by_then(self, steps: Floats) -> Floats:
-        """For each row, the sum of the events' steps up to its time."""
-        by_time = np.zeros((len(self.firsts), *steps.shape[1:]))
+        """For each row, the sum of the steps of the events at which it is at risk."""
+        by_time = np.zeros((len(self.firsts) + 1, *steps.shape[1:]))
         np.add.at(by_time, self.ties[self.died], steps)
-        return np.asarray(np.cumsum(by_time[::-1], axis=0)[::-1][self.ties])
+        so_far = np.cumsum(by_time[::-1], axis=0, dtype=self._precision)[::-1]
+        return np.asarray(so_far[self.ties] - (0 if self.ends is None else so_far[self.ends]), np.float64)
+
+    def expected(self, steps: Floats) -> Floats:
+        """Each row's expected events, given the step of the baseline hazard at each event."""
+        tied = np.bincount(self.ties[self.died], steps * self.fractions, len(self.firsts))[self.ties]
+        return np.asarray(self.risks * (self.by_then(steps) - self.died * tied))
 
     def sums(self, emphasis: Floats) -> LikelihoodSums:
         """The loss and its derivatives, with each event's term multiplied by its `emphasis`."""
         totals, means = self.at_events(self.fractions)
-        emphasis = emphasis * self.shares[self.died]
-        tied = np.bincount(self.ties[self.died], emphasis * self.fractions / totals, len(self.firsts))[self.ties]
-        expected = self.risks * (self.by_then(emphasis / totals) - self.died * tied)
-        hessian = (self.inputs.T * expected) @ self.inputs - (means.T * emphasis) @ means
-        loss = emphasis @ (np.log(totals) - self.scores[self.died])
-        return LikelihoodSums(float(loss), emphasis @ (means - self.inputs[self.died]), triangle_of(hessian))
+        own, of_set = emphasis * self.shares[self.died], emphasis * self.event_shares
+        hessian = (self.inputs.T * self.expected(of_set / totals)) @ self.inputs - (means.T * of_set) @ means
+        loss = of_set @ np.log(totals) - own @ self.scores[self.died]
+        return LikelihoodSums(float(loss), of_set @ means - own @ self.inputs[self.died], triangle_of(hessian))
 
     def has_heavy_ties(self) -> bool:
         """Whether, on average, more than a small share of an event's risk set has the event at the same time."""
         ties = self.ties[self.died]
-        shares = (np.bincount(ties)[ties] - 1) / np.cumsum(np.bincount(self.ties))[ties]
+        shares = (np.bincount(ties)[ties] - 1) / self.at_risk(np.ones(len(self.ties)))[ties]
         return bool(shares.sum() > _HEAVY_TIES * len(shares))
 
     def score_residuals(self) -> Floats:
@@ -122,14 +153,19 @@ class RiskSets:
         """
         fractions = self.fractions if self.has_heavy_ties() else np.zeros(self.died.sum())
         totals, means = self.at_events(fractions)
-        shares = self.shares[self.died, None]
+        shares = self.event_shares[:, None]
         steps = shares * np.column_stack([np.ones(len(totals)), means]) / totals[:, None]
         exposure = self.by_then(steps)
         exposure[self.died] -= self._over_tied_events(fractions[:, None] * steps)
         residuals = self.risks[:, None] * (exposure[:, 1:] - self.inputs * exposure[:, :1])
         tied_means = self._over_tied_events(shares * means) / self._over_tied_events(shares)
-        residuals[self.died] += shares * (self.inputs[self.died] - tied_means)
+        residuals[self.died] += self.shares[self.died, None] * (self.inputs[self.died] - tied_means)
         return np.asarray(residuals)
+
+    @property
+    def _precision(self) -> type[np.floating]:
+        """Late entries are subtracted from running sums, which then need more digits."""
+        return np.float64 if self.entries is None else np.longdouble
 
     def _over_tied_events(self, values: Floats) -> Floats:
         """For each event, the sum of `values` over the events at its time."""
@@ -168,6 +204,14 @@ class Cox(Poisson):
         for part in RiskSets.of(sample, weights):
             gradients[part.rows] = -part.score_residuals()
         return gradients
+
+    def leverages(self, sample: Sample, weights: Floats, covariance: Floats) -> Floats:
+        """Roughly, as if the baseline hazard were known."""
+        found = np.empty(len(sample.labels))
+        for part in RiskSets.of(sample, weights):
+            expected = part.expected(part.event_shares / part.at_events(part.fractions)[0])
+            found[part.rows] = expected * ((part.inputs @ covariance) * part.inputs).sum(axis=1)
+        return found
 
     def level_sums(self, sample: Sample, weights: Floats) -> Floats:
         intervals, (times, died) = self.target.intervals, sample.coded.T[:2]

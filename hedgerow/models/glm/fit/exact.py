@@ -22,7 +22,7 @@ TRENDS = Release("curvature over time", "moments", per_row=1)
 def search_from(site: Site, regression: SiteRegression, guess: Floats, most_steps: int) -> ExactSearch:
     """Search for the estimate from some rough weights, in at most so many sums."""
     family = regression.family
-    perfect_loss = -math.inf if regression.formula.settings.penalty else family.perfect_loss
+    perfect_loss = -math.inf if regression.formula.settings.penalty or regression.is_weighted else family.perfect_loss
     start = regression.start_search(guess)
     return start.run(site, regression.search_sums, most_steps, perfect_loss, family.is_least_squares)
 
@@ -44,7 +44,7 @@ def find_effects(site: Site, regression: SiteRegression, search: ExactSearch) ->
 
     final, over_time, are_rare = site.together(
         lambda: final_sums(weights),
-        trends if regression.family.has_time_trends else list,
+        trends if regression.family.has_time_trends and not regression.is_weighted else list,
         lambda: rare_pairs(site, regression),
     )
     hessian = symmetric(final.likelihood.triangle)
