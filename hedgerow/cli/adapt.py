@@ -40,6 +40,7 @@ def adapt(
     run_folder.check_free(out, overwrite)
     if not saved.schema.targets:
         raise BadInput(f"The model in {folder} was trained without a target, so it has no predictions to adapt.")
+    saved.require_predictions()
     table, _ = InputFile(file, missing, recode, columns, keys, real).read(saved)
     joint = _reading_as(table, saved.joint)
     task = _labelled(joint, table, file)

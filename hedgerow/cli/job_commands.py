@@ -12,6 +12,7 @@ from hedgerow.cli import options, private
 from hedgerow.cli.job import JobRequest
 from hedgerow.cli.options import Engine, Horizon, Many, Only, Quorum, Threshold, Wait, job_command, option, parse_keys
 from hedgerow.errors import BadInput, RunFailed
+from hedgerow.settings.common import DESIGN_KEYS
 from hedgerow.storage.files import writing
 
 if TYPE_CHECKING:
@@ -76,7 +77,8 @@ def train(job: JobRequest) -> None:
     terminal.print_training(metrics, str(out / "coefficients.csv"))
     terminal.print_left_out(metrics["left_out"])
     terminal.warn(metrics["warnings"])
-    if len(metrics["sites"]) > 1 and metrics["settings"]["target"]:
+    is_adapted = metrics["settings"]["target"] and not any(metrics["settings"][key] for key in DESIGN_KEYS)
+    if len(metrics["sites"]) > 1 and is_adapted:
         where = f"its work folder, under runs/{metrics['run']}" if metrics["deployed"] else f"{out}.sites"
         print(f"Each site's adapted model, for predict --site, is in {where}. It is as private as the site's table.")
     print(f"Saved model {metrics['model_id']} in {out}. Its report is {out / 'report.html'}.")

@@ -51,7 +51,7 @@ def test_a_partner_sees_the_follow_up_of_a_lone_row_and_the_files_do_not(arm):
     "family", ["number", *(pytest.param(each, marks=pytest.mark.slow) for each in FAMILIES if each != "number")]
 )
 def test_a_row_that_the_terms_pick_out_is_refused_before_any_exact_sum_of_labels(family):
-    frame = study(family, 120).assign(a=np.resize([0, 1], 120))
+    frame = study(family, 120).assign(a=np.resize([0, 1, 2, 3], 120))
     frame["b"] = frame["a"].mask(frame.index == 20, 1)
     with recorded() as messages, pytest.raises(BadInput, match="would give one row's value exactly"):
         fit(frame, keys_of(family) | {"use": ["a", "b"]})

@@ -53,10 +53,11 @@ def test_complete_separation_leaves_no_estimate_and_a_model_that_predicts(effect
 
 
 @privacy
-def test_estimates_that_would_give_one_rows_label_are_refused():
-    frame = study("number", 120).assign(a=np.resize([0, 1], 120))
+@pytest.mark.parametrize(("values", "cause"), [(2, "'a:b' together pick out"), (4, "would give one row's value")])
+def test_estimates_that_would_give_one_rows_label_are_refused(values, cause):
+    frame = study("number", 120).assign(a=np.arange(120) % values)
     frame["b"] = frame["a"].mask(frame.index == 20, 1)
-    with pytest.raises(BadInput, match="would give one row's value exactly"):
+    with pytest.raises(BadInput, match=cause):
         fit(frame, keys_of("number") | {"use": ["a", "b"]})
 
 
