@@ -30,7 +30,7 @@ from hedgerow.storage.records import AnyArray, Floats
 # The settings that are no parameters: the class and `y` decide some, and the others are about files and networks.
 _NOT_PARAMETERS = (
     *("method", "outcome", "family", "target", "event", "censored", "keep_rare_classes"),
-    *("weight", "weights", "entry", "competing"),
+    *("weight", "weights", "entry", "competing", "score"),
     *("columns", "sheet", "site_column", "timeout", "checkpoint_seconds"),
 )
 _OPTIONS_IN_PYTHON = (

@@ -180,6 +180,7 @@ def fit_regressions(
         guess = np.zeros_like(early.weights) if has_wild_values else early.weights  # the rough fit drew those in
         search, equation = site.together(
             lambda: search_from(site, regression, guess, settings.exchanges - early_steps),
+            # One step fewer than a fold's, so that its level and intervals hold up the final sums less.
             lambda: _rough_equation(site, regression, rough, early, ROUGH_STEPS - 1 - early_steps),
         )
         return _Searched(search, equation, early_steps + search.steps, exposed)
