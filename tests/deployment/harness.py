@@ -63,8 +63,9 @@ def named(process, name):
 
 
 def documented(language):
-    """The blocks of the deployment page in this language."""
-    return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / "docs/deployment.md").read_text("utf-8"), re.DOTALL)
+    """The blocks in this language of the coordinator's page and then of the site's."""
+    pages = "".join((REPOSITORY / "docs" / name).read_text("utf-8") for name in ("deployment.md", "site.md"))
+    return re.findall(rf"```{language}\n(.*?)```", pages, re.DOTALL)
 
 
 def without_a_network(sites, keys):
