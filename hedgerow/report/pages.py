@@ -22,8 +22,10 @@ from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import OutcomeKind
 from hedgerow.report import cohort_table, few_labels, headlines, methods, plots, score_plots, tables, wording
 from hedgerow.report.cautions import cautions
+from hedgerow.report.equation import equations_of
 from hedgerow.report.sections import site
 from hedgerow.report.sections.cohort import BY_SITE, COHORT, SURVIVAL
+from hedgerow.report.sections.equation import EQUATION
 from hedgerow.report.sections.estimates import ESTIMATES
 from hedgerow.report.sections.few_labels import FEW_LABELS
 from hedgerow.report.sections.frame import FRAME, STYLE, Section
@@ -88,8 +90,19 @@ def _training_page(metrics: Json, model: Model) -> str:
         (SUBGROUPS, "subgroups" in metrics),
         (COLUMNS, "importance" in metrics),
     )
+    equations = equations_of(model, metrics) if is_study else {}
     if is_study:
-        sections = [ESTIMATES, WARNINGS, METHODS, *opening, JOINING, *scores, NETWORK, AUDIT]
+        sections = [
+            ESTIMATES,
+            WARNINGS,
+            METHODS,
+            *_wanted((EQUATION, equations)),
+            *opening,
+            JOINING,
+            *scores,
+            NETWORK,
+            AUDIT,
+        ]
     else:
         sections = [*opening, WARNINGS, JOINING, *scores, NETWORK, METHODS, AUDIT]
     facts = [
@@ -108,6 +121,7 @@ def _training_page(metrics: Json, model: Model) -> str:
         outcome=kind_of(schema),
         warnings=metrics["warnings"] + cautions(metrics),
         methods=methods.of_training(metrics, model),
+        equations=equations,
     )
 
 
