@@ -16,8 +16,8 @@ from hedgerow.trees.plan import forecast
 
 FEWEST_WAVES, MOST_WAVES, WAVES_PER_ROOT_LABEL = 32, 512, 11
 MOST_RAMPS, RAMPS_PER_NUMBER, LABELS_PER_RAMP = 256, 4, 5
-# On fewer such labels, trees and tuned waves add little to the model and much to what a partner can read.
-MANY_INFORMATIVE = 500
+# On fewer such labels, trees add little to the model and much to what a partner can read. So do tuned waves.
+MANY_INFORMATIVE, INFORMATIVE_FOR_TUNING = 500, 60
 HELD_OUT_LABELS, HELD_OUT_SHARES = 3000, (0.03, 0.2)
 SMALL_LABELS, SMALL_STEPS, LARGE_STEPS, LAST_STEPS = 1000, 8, 12, 4
 FIRST_STEPS, TUNED_STEPS = 6, 24  # before the waves may be drawn again, and after
@@ -86,10 +86,11 @@ class Plan:
         ramps = ramps if waves else 0
         rounds = settings.rounds - settings.layers - 1  # those that are left for gradients
         has_trees = informative >= MANY_INFORMATIVE if settings.trees is None else settings.trees
-        tuned = min(rounds - FIRST_STEPS - 2 - has_trees * (LAST_STEPS + BLEND_ROUNDS), TUNED_STEPS)
-        may_tune = waves and informative >= MANY_INFORMATIVE and len(schema.targets) <= MOST_TUNED_TARGETS
+        most_tuned = TUNED_STEPS if informative >= MANY_INFORMATIVE else LARGE_STEPS
+        tuned = min(rounds - FIRST_STEPS - 2 - has_trees * (LAST_STEPS + BLEND_ROUNDS), most_tuned)
+        may_tune = waves and informative >= INFORMATIVE_FOR_TUNING and len(schema.targets) <= MOST_TUNED_TARGETS
         tuned = tuned if may_tune and tuned >= LARGE_STEPS else 0
-        pairs = bool(tuned) and 0 < pairs_of(schema) <= informative / INFORMATIVE_FOR_A_PAIR
+        pairs = bool(tuned) and informative >= MANY_INFORMATIVE and 0 < pairs_of(schema) <= informative / INFORMATIVE_FOR_A_PAIR
         first = min(waves, FIRST_WAVES) if tuned and settings.features is None and labels < LONG_TABLE else waves
         if not has_trees or rounds < ROUNDS_FOR_TREES:
             steps = SMALL_STEPS if labels < SMALL_LABELS else LARGE_STEPS

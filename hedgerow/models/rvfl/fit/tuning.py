@@ -21,8 +21,9 @@ from hedgerow.storage.records import Floats
 
 WAVES, RAMPS = 2, 3  # the places of their blocks
 # Tuning pays if the waves and pairs are worth so many nats a person, for each unit of the doubt that is left. They are
-# credited with a little, so that classes which nearly separate get the further steps too.
-WORTH_TUNING, CREDIT = 0.07, 0.008
+# credited with a share of the whole score, since columns with strong effects of their own tend to act together too.
+WORTH_TUNING, CREDIT = 0.07, 0.04
+MAIN_SHARE = 0.5  # of the variance of a column's own effect, which counts towards the waves that it gets
 LONGEST_INPUTS = 1.5  # a row's root mean square, in the sum of pairs
 PAIR_ROWS = 100_000
 CLEAR_PAIR = 1.5  # standard errors beyond the largest that chance gives
@@ -69,9 +70,10 @@ def pays(fits: list[Fit], pairs: list[Floats]) -> bool:
     needed = WORTH_TUNING * min(LONG_TABLE / max(fits[0].regression.task.schema.labels, 1), 1)
     for place, (regression, spectrum, state) in enumerate(fits):
         variances = spectrum.variance_of(state.weights * (regression.layout.blocks == WAVES))
+        variances += CREDIT * spectrum.variance_of(state.weights * (regression.layout.blocks <= RAMPS))
         if pairs:
             variances += (pairs[place] ** 2).sum(axis=(1, 2)) / 2
-        if variances @ state.curvatures / state.sizes[0] + CREDIT > needed * state.doubt:
+        if variances @ state.curvatures / state.sizes[0] > needed * state.doubt:
             return True
     return False
 
@@ -95,9 +97,15 @@ def tuned(network: Network, plan: Plan, fits: list[Fit], pairs: list[Floats]) ->
         if products:
             gradient[:, : inputs.numbers] += rows[: inputs.numbers].T @ products[place]
         gradients.append(gradient)
-    waves = draw_waves_along(inputs, np.vstack(gradients), plan.waves, draws)
+
+    # A column with an effect of its own is likelier to act with others, in a direction that is not known yet.
+    squares, slopes = (weights**2 * layout.variances).sum(axis=0), np.vstack(gradients)
+    effects = np.bincount(layout.columns + 1, squares, len(inputs.column_names) + 1)[1:] / len(weights)
+    deviations = np.sqrt(MAIN_SHARE * effects / np.bincount(inputs.column, inputs.variances))[inputs.column]
+    slopes += deviations * (draws / "main effects").normal(len(slopes), inputs.names)
+    waves = draw_waves_along(inputs, slopes, plan.waves, draws)
 
     # The input itself gives a straight line, so its ramps hold how the effect bends.
-    bends = (weights**2 * layout.variances).sum(axis=0)[layout.blocks == RAMPS]
+    bends = squares[layout.blocks == RAMPS]
     merits = np.bincount(old.steps[:, 0, 0].astype(np.int64), bends, inputs.numbers)
     return replace(network, features=Features.of(waves, steps_of(inputs, plan.ramps, np.sqrt(merits))))
