@@ -20,7 +20,7 @@ HEADER = ["Table", "Job", "Labels", "Sites", "Runs", "Knows the features of", "R
 HEADER += ["Gain over the model", "The same, left out", "Gain over the folder"]
 HEADER += ["Model: members, left out", "Peer: the same", "Membership"]
 # A small table's figures vary most from run to run, and its runs are the quickest.
-REPEATS = {"hospitals": 2, "indo-rct": 3, "eicu-demo": 2, "ist": 1, "sharp": 1}
+REPEATS = {"hospitals": 2, "indo-rct": 3, "eicu-demo": 2, "ist": 1, "sharp": 1, "ist-9600": 1}
 REPEATED_TWICE_OVER = ("rvfl",)
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -97,11 +97,11 @@ def _eicu(folder: Path) -> Study:
     return _study(frame, "region", "hospital_death", "age gender vent heartrate meanbp")
 
 
-def _ist(folder: Path) -> Study:
+def _ist(rows: int, folder: Path) -> Study:
     """A sample of the stroke trial, which hides a person less well than all its rows would."""
     frame = datasets.read("ist", folder / "multicentre")
     frame = frame.drop(columns=["HOSPNUM", "dead14", "outcome6m", "days", "died"])
-    return _study(frame, "COUNTRY", "dead_or_dependent6m", "AGE SEX RSBP RCONSC RXASP").sample(2400)
+    return _study(frame, "COUNTRY", "dead_or_dependent6m", "AGE SEX RSBP RCONSC RXASP").sample(rows)
 
 
 def _sharp(_: Path) -> Study:
@@ -113,7 +113,8 @@ def _sharp(_: Path) -> Study:
     return Study(frame.assign(**{TARGET: outcomes.astype(int)}), sites, list(frame)[:5])
 
 
-STUDIES = {"hospitals": _hospitals, "indo-rct": _indo, "eicu-demo": _eicu, "ist": _ist, "sharp": _sharp}
+STUDIES = {"hospitals": _hospitals, "indo-rct": _indo, "eicu-demo": _eicu, "ist": partial(_ist, 2400), "sharp": _sharp}
+STUDIES["ist-9600"] = partial(_ist, 9600)  # on which the trees are finer, and have less noise
 
 
 @dataclass(frozen=True)
