@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from sklearn.datasets import make_friedman1
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, make_friedman1
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 
 from benchmarks import datasets
@@ -150,17 +150,24 @@ DEVELOPED: dict[str, Read] = {
     "26-classes": _many_classes,
     "friedman": lambda _: _generated(*make_friedman1(6000, noise=1, random_state=0), "number"),
     "counts": _counts,
+    "musk-2": _last("musk-2"),
+    "glass": _last("glass"),
+    "cpu-activity": _last("regression/cpu-activity", outcome="number"),
+    "auto-mpg": _last("regression/auto-mpg", outcome="number"),
+    "opt": _multicentre("opt", "Clinic", "V5.PD.avg", "Birthweight", "GA.at.outcome", outcome="number"),
 }
 # These played no part in the design of the default or of the trees.
 SET_ASIDE: dict[str, Read] = {
     "waveform": _last("waveform"),
-    "musk-2": _last("musk-2"),
-    "glass": _last("glass"),
     "blogfeedback": _blog_comments,
-    "cpu-activity": _last("regression/cpu-activity", outcome="number"),
-    "auto-mpg": _last("regression/auto-mpg", outcome="number"),
-    "opt": _multicentre("opt", "Clinic", "V5.PD.avg", "Birthweight", "GA.at.outcome", outcome="number"),
     "medpar": _multicentre("medpar", "provnum", "died", "los"),
     "medpar-days": _multicentre("medpar", "provnum", "los", "died", outcome="count"),
+    "water-quality": _last("water-quality", targets=14),
+    "song": _last("song", targets=3),
+    "belae": _last("belae", targets=5),
+    "cal500": _last("cal500", targets=174),
+    "digits": lambda _: _generated(*load_digits(return_X_y=True)),
+    "breast-cancer": lambda _: _generated(*load_breast_cancer(return_X_y=True)),
+    "diabetes": lambda _: _generated(*load_diabetes(return_X_y=True, scaled=False), "number"),
 }
 STUDIES = DEVELOPED | SET_ASIDE

@@ -16,8 +16,9 @@ from hedgerow.trees.plan import forecast
 
 FEWEST_WAVES, MOST_WAVES, WAVES_PER_ROOT_LABEL = 32, 512, 11
 MOST_RAMPS, RAMPS_PER_NUMBER, LABELS_PER_RAMP = 256, 4, 5
-# On fewer such labels, trees add little to the model and much to what a partner can read. So do tuned waves.
-MANY_INFORMATIVE, INFORMATIVE_FOR_TUNING = 500, 60
+# On fewer such labels, trees add little to the model and much to what a partner can read. Noise makes them need more.
+INFORMATIVE_FOR_TREES, INFORMATIVE_FOR_NOISY_TREES = 500, 1200
+INFORMATIVE_FOR_TUNING, MANY_INFORMATIVE = 60, 500  # from the first, waves may be tuned, and from the second at length
 HELD_OUT_LABELS, HELD_OUT_SHARES = 3000, (0.03, 0.2)
 SMALL_LABELS, SMALL_STEPS, LARGE_STEPS, LAST_STEPS = 1000, 8, 12, 4
 FIRST_STEPS, TUNED_STEPS = 6, 24  # before the waves may be drawn again, and after
@@ -66,7 +67,7 @@ class Plan:
     tree_rounds: int
 
     @staticmethod
-    def of(schema: Schema, settings: RVFLSettings, group_size: float = 1.0) -> "Plan":
+    def of(schema: Schema, settings: RVFLSettings, group_size: float = 1.0, is_noisy: bool = False) -> "Plan":
         """Size the model by the labels that tell the most, such as those outside the commonest class.
 
         A group's labels weigh as one, so they are counted in groups of `group_size`.
@@ -85,12 +86,13 @@ class Plan:
             waves = min(waves, spare - code_count(settings) - ramps)
         ramps = ramps if waves else 0
         rounds = settings.rounds - settings.layers - 1  # those that are left for gradients
-        has_trees = informative >= MANY_INFORMATIVE if settings.trees is None else settings.trees
+        for_trees = INFORMATIVE_FOR_NOISY_TREES if is_noisy else INFORMATIVE_FOR_TREES
+        has_trees = informative >= for_trees if settings.trees is None else settings.trees
         most_tuned = TUNED_STEPS if informative >= MANY_INFORMATIVE else LARGE_STEPS
         tuned = min(rounds - FIRST_STEPS - 2 - has_trees * (LAST_STEPS + BLEND_ROUNDS), most_tuned)
         may_tune = waves and informative >= INFORMATIVE_FOR_TUNING and len(schema.targets) <= MOST_TUNED_TARGETS
         tuned = tuned if may_tune and tuned >= LARGE_STEPS else 0
-        pairs = bool(tuned) and informative >= MANY_INFORMATIVE and 0 < pairs_of(schema) <= informative / INFORMATIVE_FOR_A_PAIR
+        pairs = tuned > LARGE_STEPS and 0 < pairs_of(schema) <= informative / INFORMATIVE_FOR_A_PAIR
         first = min(waves, FIRST_WAVES) if tuned and settings.features is None and labels < LONG_TABLE else waves
         if not has_trees or rounds < ROUNDS_FOR_TREES:
             steps = SMALL_STEPS if labels < SMALL_LABELS else LARGE_STEPS
@@ -103,8 +105,8 @@ class Plan:
         )
 
     def has_factors(self, schema: Schema) -> bool:
-        """Say whether to seek factors among the unlabelled rows. Labels that can feed trees or tuning need none."""
-        is_small = not (self.held_out or self.tuned_steps)
+        """Say whether to seek factors among the unlabelled rows. Many labels need none."""
+        is_small = not self.held_out and self.tuned_steps <= LARGE_STEPS
         has_room = self.settings.inputs == "ranked" and schema.most_features is None
         return is_small and has_room and schema.has_many_unlabelled
 
@@ -122,7 +124,7 @@ def code_count(settings: RVFLSettings) -> int:
 
 def cost(schema: Schema, settings: RVFLSettings, fits: int) -> Cost:
     """Gives an upper estimate of the cost of this many fits, which stop once they no longer gain."""
-    plan, inputs = Plan.of(schema, settings), inputs_of(schema, settings.inputs)
+    plan, inputs = Plan.of(schema, settings, is_noisy=settings.perturb), inputs_of(schema, settings.inputs)
     settings, steps = plan.settings, plan.steps + plan.last_steps
     backbone = min(len(inputs.names), MOST_DIRECT) + code_count(settings)
     layer = NUMBER_BYTES * (settings.width + 1) * (backbone + settings.width)

@@ -64,7 +64,7 @@ def fit_networks(
         is_tuned = bool(plan.tuned_steps) and tuning.pays(fits, pairs)
         if is_tuned:
             own = site.shared(tuning.tuned, network, plan, fits, pairs)
-            tuned = _design(f"network {number + 1}, tuned", schema, own, TUNED_SHARES)
+            tuned = _design(f"network {number + 1}, tuned", schema, own, TUNED_SHARES, factors.share)
             gradients, earlier = plan.tuned_steps + plan.last_steps, [fit.state for fit in fits]
             fits = start_fits(site, task, tuned, [masks[number]], [repeats * gradients], earlier)
         fits = descended(fits, plan.tuned_steps - 1 if is_tuned else plan.steps - first_steps)

@@ -34,13 +34,15 @@ from hedgerow.trees.forest import Forest
 from hedgerow.trees.growing import grow
 from hedgerow.trees.tallies import are_common, by_lot
 
+_GROUPS = Release("labelled groups", "counts", per_row=1)
+
 
 def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans]) -> list[Predictor]:
     """Fits a model for each mask, as `Learner.fit` describes. They share the features, which read no label."""
     if not settings.uses_likelihood:
         return paper.fit(site, task, settings, trainings)
     group_size = _agree_group_size(site, task)
-    plan = site.cached("rvfl plan", lambda: Plan.of(task.schema, settings, group_size))
+    plan = site.cached("rvfl plan", lambda: Plan.of(task.schema, settings, group_size, site.noise(_GROUPS) > 0))
     held_out = site.cached("held out", lambda: by_lot(task, "held out", plan.held_out) & task.may_hold_out)
     # A row with many twins is both learned from and judged by, since its own label hardly moves its score.
     common = site.cached("common rows", lambda: are_common(task)) if plan.held_out else held_out
@@ -79,8 +81,7 @@ def _agree_group_size(site: Site, task: Task) -> float:
     """Finds how many labelled rows the average group has. Without `--group` it is 1, and takes no sum."""
     if task.groups is None:
         return 1.0
-    release = Release("labelled groups", "counts", per_row=1)
-    groups = site.sum(release, lambda: len(np.unique(task.people[task.known.any(axis=1)])))
+    groups = site.sum(_GROUPS, lambda: len(np.unique(task.people[task.known.any(axis=1)])))
     return max(task.schema.labels / max(groups, 1), 1)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from hedgerow.exchange.clipping import within
 from hedgerow.exchange.releases import Release
-from hedgerow.models.rvfl.features import Features, draw_waves_along, steps_of
+from hedgerow.models.rvfl.features import draw_waves_along, steps_of
 from hedgerow.models.rvfl.inputs import Draws, inputs_of, made_up_inputs
 from hedgerow.models.rvfl.plan import LONG_TABLE, Plan
 from hedgerow.models.rvfl.predictor import Network
@@ -70,7 +70,7 @@ def pays(fits: list[Fit], pairs: list[Floats]) -> bool:
     needed = WORTH_TUNING * min(LONG_TABLE / max(fits[0].regression.task.schema.labels, 1), 1)
     for place, (regression, spectrum, state) in enumerate(fits):
         variances = spectrum.variance_of(state.weights * (regression.layout.blocks == WAVES))
-        variances += CREDIT * spectrum.variance_of(state.weights * (regression.layout.blocks <= RAMPS))
+        variances += CREDIT * spectrum.variance_of(np.pad(state.weights[:, :-1], [(0, 0), (0, 1)]))
         if pairs:
             variances += (pairs[place] ** 2).sum(axis=(1, 2)) / 2
         if variances @ state.curvatures / state.sizes[0] > needed * state.doubt:
@@ -108,4 +108,4 @@ def tuned(network: Network, plan: Plan, fits: list[Fit], pairs: list[Floats]) ->
     # The input itself gives a straight line, so its ramps hold how the effect bends.
     bends = squares[layout.blocks == RAMPS]
     merits = np.bincount(old.steps[:, 0, 0].astype(np.int64), bends, inputs.numbers)
-    return replace(network, features=Features.of(waves, steps_of(inputs, plan.ramps, np.sqrt(merits))))
+    return replace(network, features=replace(old, waves=waves, steps=steps_of(inputs, plan.ramps, np.sqrt(merits))))
