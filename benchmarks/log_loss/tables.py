@@ -165,7 +165,6 @@ SET_ASIDE: dict[str, Read] = {
     "water-quality": _last("water-quality", targets=14),
     "song": _last("song", targets=3),
     "belae": _last("belae", targets=5),
-    "cal500": _last("cal500", targets=174),
     "digits": lambda _: _generated(*load_digits(return_X_y=True)),
     "breast-cancer": lambda _: _generated(*load_breast_cancer(return_X_y=True)),
     "diabetes": lambda _: _generated(*load_diabetes(return_X_y=True, scaled=False), "number"),

@@ -30,7 +30,7 @@ from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 CHUNK_CELLS = 2**18  # of features at a time, which stay in the processor's cache
 MOST_CELLS = 10**8  # of the labelled rows' features, which are kept between steps. A longer table is sampled.
-MOST_DOUBLE_CELLS = 10**7  # more are kept in single precision
+MOST_DOUBLE_CELLS, GRAIN = 10**7, 2**9  # more are kept in 16 bits, as multiples of the grain's inverse
 
 LONGEST_ROW = 1.15  # times the usual length of a row's features. A longer row weighs less, whatever its label.
 # The noise on a fit's gradient, averaged over its steps, in roots of the penalty. It falls with the doubt that the
@@ -193,6 +193,10 @@ class Regression:
             scores.append((own + variances * loss.gradient / (1 - variances * loss.curvature))[0])
         return np.concatenate(scores)
 
+    def release_features(self) -> None:
+        """Free the features that all the fits of this design have kept. A further step would compute them again."""
+        self.site.memo.pop((self.design.name, "features"), None)
+
     def _kept_rows(self) -> Integers:
         """The labelled rows whose features are kept for all the fits. A very long table gives a sample."""
 
@@ -210,15 +214,17 @@ class Regression:
             read = rows.among_kept[start : start + size]
             part = slice(first, first + int(np.count_nonzero(read)))
             first = part.stop
-            yield kept[start : start + size], read, part
+            features = kept[start : start + size]
+            yield (features * np.float32(1 / GRAIN) if kept.dtype == np.int16 else features), read, part
 
     def _features(self) -> AnyArray:
         """The centred features of the kept rows, with a last column of ones."""
         width = self.design.width + 1
-        precision = np.float64 if self.task.schema.labels * width <= MOST_DOUBLE_CELLS else np.float32
-        kept = np.ones((len(self._kept_rows()), width), precision)
+        is_long = self.task.schema.labels * width > MOST_DOUBLE_CELLS
+        kept = np.full((len(self._kept_rows()), width), *((GRAIN, np.int16) if is_long else (1.0, np.float64)))
         for part, features in self.design.chunks(self.task.rows, self._kept_rows()):
-            kept[part, :-1] = features - self.layout.means[:-1]
+            centred = features - self.layout.means[:-1]
+            kept[part, :-1] = np.rint(centred * GRAIN).clip(-(2**15), 2**15 - 1) if is_long else centred
         return kept
 
     def _sums(self, state: Descent, exposures: Floats, bend_limit: float) -> tuple[Floats, Floats, Floats]:
@@ -272,5 +278,6 @@ def null_guard(schema: Schema, target: int) -> GuardedFamily:
     kind, described = kind_of(schema), schema.targets[target]
     guard = kind.guarded(described)
     if isinstance(guard, GuardedClasses) and guard.classes > 1:
-        return replace(guard, level=kind.link(kind.null_model(described.counts)[None])[:, 0])
+        level = kind.link(kind.null_model(described.counts)[None])[:, 0]
+        return replace(guard, level=np.rint(level * 2**20) / 2**20)  # on which all processors agree
     return guard

@@ -104,9 +104,9 @@ def fit_ridge(
     def finish(fit: Fit) -> LinearScore:
         return read_out(fit.descended(steps - 1), with_intervals)
 
-    fitted = site.together(
-        *(partial(site.shared, finish, fit) for fit in start_fits(site, task, design, trainings, repeats))
-    )
+    starts = start_fits(site, task, design, trainings, repeats)
+    fitted = site.together(*(partial(site.shared, finish, fit) for fit in starts))
+    starts[0].regression.release_features()
     targets = len(task.schema.targets)
     return [tuple(fitted[first : first + targets]) for first in range(0, len(fitted), targets)]
 

@@ -11,9 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hedgerow.data.schema import Schema
-from hedgerow.outcomes import kind_of
-from hedgerow.outcomes.families import class_scores
-from hedgerow.outcomes.guards import GuardedClasses, GuardedFamily, GuardedQuantity
+from hedgerow.outcomes.guards import GuardedFamily, GuardedQuantity
+from hedgerow.regression.gradients import null_guard
 from hedgerow.storage.records import Floats, Integers, record
 from hedgerow.trees.forest import Forest, Trees, inherited
 from hedgerow.trees.plan import FEWEST_CUTS, LEAVES, MOST_CUTS, PATIENCE, Limits, Plan, exposure_at
@@ -150,15 +149,6 @@ class Growth:
         if best.lead < DOUBTFUL_LEAD:
             best = Best(question.guard, question.trees.values)
         return Forest(best.guard, question.trees.earlier(best.values), question.round)
-
-
-def null_guard(schema: Schema, target: int) -> GuardedFamily:
-    """Give a target's likelihood, at the level of the null model."""
-    kind, own = kind_of(schema), schema.targets[target]
-    guard = kind.guarded(own)
-    if isinstance(guard, GuardedClasses):
-        return replace(guard, level=rounded(class_scores(kind.null_model(own.counts)[None])[:, 0]))
-    return guard
 
 
 @dataclass(frozen=True)

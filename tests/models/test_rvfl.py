@@ -122,8 +122,19 @@ def test_copies_of_the_rows_do_not_make_it_confident(sites):
     assert twice < 1.1 * once
 
 
-def test_a_small_table_ends_early_and_the_key_ends_it_earlier():
+def test_a_small_table_finds_that_a_treatment_scales_the_strongest_of_many_columns():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(2500, 20))).add_prefix("x")
+    frame["arm"] = random.choice(["control", "treated"], len(frame))
+    frame["y"] = (frame["x0"] + 2) * np.where(frame["arm"] == "treated", 0.4, 1) + 0.3 * random.normal(size=len(frame))
+    model = fitted(frame[:500], sites=2, outcome="number", features=None).model
+    # The noise alone gives 0.09, and the best sum of separate effects 0.18.
+    assert np.mean((model.predict(frame[500:]) - frame["y"][500:]) ** 2) < 0.145
+
+
+def test_a_small_noisy_table_ends_early_and_the_key_ends_it_earlier():
     frame = table(240).drop(columns=["three", "few"])
+    frame["two"] = frame["two"].where(np.arange(240) % 2 == 0, frame["two"].to_numpy()[::-1])
     usual, short = (fitted(frame, "two", sites=2, rounds=rounds).metrics["rounds"] for rounds in (38, 4))
     assert short < usual <= short + 6
 

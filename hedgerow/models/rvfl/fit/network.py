@@ -26,9 +26,10 @@ from hedgerow.regression.features import Design
 from hedgerow.regression.ridge import Fit, repeats_of, start_fits
 from hedgerow.storage.records import Booleans
 
-# What the inputs, codes, waves and ramps are expected to explain before any label is read. A low share brings more
-# noise, and on a table too small for trees, such features tell people apart more than they predict.
-SHARES, SMALL_SHARES, TUNED_SHARES = (1.0, 0.02, 0.15, 0.3), (1.0, 0.02, 0.03, 0.3), (1.0, 0.02, 0.5, 0.3)
+# What the inputs, codes, waves and ramps are expected to explain before any label is read, at first and once tuned. A
+# low share brings more noise, and on a small table such features tell people apart more than they predict.
+SHARES, TUNED_SHARES = (1.0, 0.02, 0.15, 0.3), (1.0, 0.02, 0.5, 0.3)
+SMALL_SHARES, SMALL_TUNED_SHARES = (1.0, 0.02, 0.03, 0.3), (1.0, 0.02, 0.15, 0.3)
 
 
 class FittedNetwork(NamedTuple):
@@ -47,10 +48,13 @@ def fit_networks(
         *(partial(site.shared, agree, site, task, plan) for agree in (_agree_network, agree_factors))
     )
     schema, network = task.schema, factors.added_to(network)
-    design = factors.extended(_design("network", schema, network, SHARES if plan.held_out else SMALL_SHARES))
+    shares, tuned_shares = (SHARES, TUNED_SHARES) if plan.held_out else (SMALL_SHARES, SMALL_TUNED_SHARES)
+    design = factors.extended(_design("network", schema, network, shares))
     masks, targets = [training & learning for training in trainings], len(schema.targets)
     of_fits = partial(repeats_of, schema, fits=len(masks), first_is_kept=task.keeps_first)
     starts = start_fits(site, task, design, masks, of_fits(plan.steps + plan.last_steps))
+
+    are_tuned = [False] * len(masks)
 
     def descended(fits: list[Fit], steps: int) -> list[Fit]:
         return site.together(*(partial(fit.descended, steps) for fit in fits))
@@ -61,10 +65,12 @@ def fit_networks(
         repeats = of_fits(1)[number]  # of any one sum of this mask
         searches = [partial(site.shared, tuning.find_pairs, fit, network, repeats) for fit in fits]
         pairs = site.together(*searches) if plan.has_pairs else []
-        is_tuned = bool(plan.tuned_steps) and tuning.pays(fits, pairs)
+        is_tuned = are_tuned[number] = bool(plan.tuned_steps) and tuning.pays(fits, pairs)
+        if all(are_tuned):
+            starts[0].regression.release_features()
         if is_tuned:
             own = site.shared(tuning.tuned, network, plan, fits, pairs)
-            tuned = _design(f"network {number + 1}, tuned", schema, own, TUNED_SHARES, factors.share)
+            tuned = factors.extended(_design(f"network {number + 1}, tuned", schema, own, tuned_shares))
             gradients, earlier = plan.tuned_steps + plan.last_steps, [fit.state for fit in fits]
             fits = start_fits(site, task, tuned, [masks[number]], [repeats * gradients], earlier)
         fits = descended(fits, plan.tuned_steps - 1 if is_tuned else plan.steps - first_steps)

@@ -69,7 +69,10 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
         blends = tuple(site.together(*(partial(site.shared, finish, number, target) for target in targets)))
         return BlendPredictor(network, blends, _describe(plan, networks[number], blends))
 
-    return site.together(*(partial(finish_all, number) for number in range(len(trainings))))
+    predictors = site.together(*(partial(finish_all, number) for number in range(len(trainings))))
+    for _, last in (fits for each in networks for fits in each.fits):
+        last.regression.release_features()
+    return predictors
 
 
 def cost(schema: Schema, settings: RVFLSettings, fits: int) -> Cost:

@@ -15,14 +15,18 @@ from hedgerow.models.rvfl.features import draw_waves_along, steps_of
 from hedgerow.models.rvfl.inputs import Draws, inputs_of, made_up_inputs
 from hedgerow.models.rvfl.plan import LONG_TABLE, Plan
 from hedgerow.models.rvfl.predictor import Network
+from hedgerow.outcomes import kind_of
 from hedgerow.regression.features import bound_of, sampled
 from hedgerow.regression.ridge import Fit
 from hedgerow.storage.records import Floats
 
 WAVES, RAMPS = 2, 3  # the places of their blocks
 # Tuning pays if the waves and pairs are worth so many nats a person, for each unit of the doubt that is left. They are
-# credited with a share of the whole score, since columns with strong effects of their own tend to act together too.
-WORTH_TUNING, CREDIT = 0.07, 0.04
+# credited with a little, so that classes which nearly separate get the further steps too.
+WORTH_TUNING, CREDIT = 0.07, 0.008
+# Among more columns, the first waves miss most pairs. So they are also credited with a share of the whole score, since
+# columns with strong effects of their own tend to act together.
+FEW_COLUMNS, SCORE_CREDIT = 5, 0.03
 MAIN_SHARE = 0.5  # of the variance of a column's own effect, which counts towards the waves that it gets
 LONGEST_INPUTS = 1.5  # a row's root mean square, in the sum of pairs
 PAIR_ROWS = 100_000
@@ -67,13 +71,15 @@ def find_pairs(fit: Fit, network: Network, repeats: float) -> Floats:
 
 def pays(fits: list[Fit], pairs: list[Floats]) -> bool:
     """Say whether one mask's targets are likely to gain from features of its own. `pairs` may be empty."""
-    needed = WORTH_TUNING * min(LONG_TABLE / max(fits[0].regression.task.schema.labels, 1), 1)
+    schema = fits[0].regression.task.schema
+    needed = WORTH_TUNING * min(LONG_TABLE / max(schema.labels, 1), 1)
+    of_score = SCORE_CREDIT * (len(schema.numeric) + len(schema.categorical) > FEW_COLUMNS)
     for place, (regression, spectrum, state) in enumerate(fits):
         variances = spectrum.variance_of(state.weights * (regression.layout.blocks == WAVES))
-        variances += CREDIT * spectrum.variance_of(np.pad(state.weights[:, :-1], [(0, 0), (0, 1)]))
+        variances += of_score * spectrum.variance_of(np.pad(state.weights[:, :-1], [(0, 0), (0, 1)]))
         if pairs:
             variances += (pairs[place] ** 2).sum(axis=(1, 2)) / 2
-        if variances @ state.curvatures / state.sizes[0] > needed * state.doubt:
+        if variances @ state.curvatures / state.sizes[0] + CREDIT * kind_of(schema).has_levels > needed * state.doubt:
             return True
     return False
 
