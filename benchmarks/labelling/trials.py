@@ -65,11 +65,9 @@ class Trial:
 
     def _train(self, frame: pd.DataFrame, scored: bool) -> Run:
         config = self.keys | {"target": self.target, "baselines": False}
-        if scored:
-            return train([frame[site::SITES] for site in range(SITES)], config)
         # The default's model is the same however the rows are split, and one site takes a quarter of the time.
-        sites = 1 if self.keys["method"] == "rvfl" else SITES
-        return train([frame[site::sites] for site in range(sites)], config | {"folds": 0})
+        sites = SITES if scored or self.keys["method"] != "rvfl" else 1
+        return train([frame[site::sites] for site in range(sites)], config if scored else config | {"folds": 0})
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

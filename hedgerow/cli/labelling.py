@@ -116,7 +116,8 @@ def merge(
 
     source = InputFile(file, columns=columns, keys=keys)
     source.check_out(out)
-    InputFile(batch).check_out(out)
+    if out.exists():
+        raise BadInput(f"{out} exists, and may hold labels that {file} lacks. Choose another name, or delete it.")
     table, filled = pd.concat(cells_of(file, source.settings(target))), pd.concat(read_cells(batch))
     new, added = merged(table, filled.reset_index(drop=True), target, chosen)
     *labels, reasons = added.items()

@@ -68,7 +68,8 @@ def test_the_first_batch_needs_no_model_and_a_changed_table_takes_no_labels(comm
     assert command("merge", "table.xlsx", "batch.csv", "--target", "y", "--out", "new.csv")[0] == 0
     assert pd.read_csv("new.csv")["y"].dropna().equals(TRUTH["y"][batch["source_row"] - 1])
     pd.concat([batch, batch[:1]]).to_csv("twice.csv", index=False)
-    assert "is repeated" in command("merge", "table.xlsx", "twice.csv", "--target", "y", "--out", "new.csv")[2]
+    assert "is repeated" in command("merge", "table.xlsx", "twice.csv", "--target", "y", "--out", "other.csv")[2]
+    assert "may hold labels" in command("merge", "table.xlsx", "batch.csv", "--target", "y", "--out", "new.csv")[2]
 
 
 def test_the_chosen_rows_are_doubtful_and_no_copies_of_each_other(run):
