@@ -1,9 +1,9 @@
 """TabFedSL's accuracy with few labels, with and without the noise, and what each part of its head adds.
 
-    python -m benchmarks.tabfedsl [--sets NAME...] [--noise on off] [--draws 3] [--validation] [--set KEY=VALUE]...
+    python -m benchmarks.tabfedsl [--sets NAME...] [--noise on off] [--draws 5] [--validation] [--set KEY=VALUE]...
 
 The encoder and the neighbourhoods read no label, so each is found once. The heads are then fitted on several draws of
-the labels: 600 on MNIST, which is 1%, and 100 elsewhere. A set without test rows of its own holds out a quarter.
+the labels: 600 on MNIST, which is 1%, and 100 elsewhere. The other tables are cut as in `labelling/trials.py`.
 """
 
 import time
@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import datasets
+from benchmarks.labelling.trials import TABLES, Trial
 from benchmarks.papers.problems import Problem
 from benchmarks.papers.tabfedsl_runs import find_features, fit_head, train_encoder
 from hedgerow.data.splits import hide_labels
@@ -22,17 +23,17 @@ from hedgerow.models.tabfedsl.head import HeadFeatures
 from hedgerow.outcomes.base import UNLABELLED
 from hedgerow.outcomes.task import Task
 
-SETS = ("mnist", "adult", "bank", "credit-approval", "musk-2", "segment", "waveform")
+SETS = ("mnist", *TABLES)
 HEADS = ("Default", "Untrained encoder", "No encoder", "No neighbourhoods", "Untrained, no neighbourhoods")
 
 
 def rows_of(name: str, folder: Path, validation: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The training and test rows. For tuning, the last sixth of the training rows stand in for the test rows."""
-    if name in ("mnist", "adult"):
+    if name == "mnist":
         training, test = (datasets.read(f"{name}-{part}", folder) for part in ("train", "test"))
     else:
-        frame = datasets.read(name, folder).sample(frac=1, random_state=0)
-        training, test = frame[len(frame) // 4 :], frame[: len(frame) // 4]
+        trial = Trial.of(datasets.read(name, folder), {"seed": 0})
+        training, test = trial.rows, trial.test
     cut = len(training) * 5 // 6
     return (training[:cut], training[cut:]) if validation else (training, test)
 
@@ -68,7 +69,7 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--noise", nargs="+", choices=("on", "off"), default=("on", "off"))
     parser.add_argument("--labels", type=int, help="how many labels to keep")
-    parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--draws", type=int, default=5)
     parser.add_argument("--validation", action="store_true", help="leave the test rows alone")
     parser.add_argument("--set", dest="keys", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
