@@ -3,6 +3,8 @@
 Where those round to single precision, so does this.
 """
 
+import math
+
 import numpy as np
 
 from hedgerow.data.schema import Numeric
@@ -52,7 +54,7 @@ def affine(layer: Layer, inputs: Tensor) -> Tensor:
 
 def _ranked(column: Numeric, values: Tensor) -> Tensor:
     z_score = ((values - column.centre) / column.scale).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
-    return (z_score + (values.interpolated(column.knots, column.ranks) - 0.5) * np.sqrt(12)) / 2
+    return (z_score + (values.interpolated(column.knots, column.ranks) - 0.5) * math.sqrt(12)) / 2
 
 
 def _link(backbone: Backbone, inputs: Tensor) -> Tensor:

@@ -100,7 +100,8 @@ def _written(
         summands.append(f"+ ln([{column.name}])")
         variables[f"[{column.name}]"] = "The exposure", column.centre
 
-    baseline, note = [], ""
+    baseline: list[tuple[str, str]] = []
+    note = ""
     if family.has_intercept:
         constant += origin + unit * (equation.level + (0 if kind.has_levels else kind.null_score(target)))
     if isinstance(target, FollowUp):
