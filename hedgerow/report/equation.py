@@ -63,9 +63,9 @@ class WrittenEquation:
 
 
 def equations_of(model: Model, metrics: Json) -> dict[str, WrittenEquation]:
-    """Write each target's equation, by its name. A model without coefficients has none."""
+    """Write each target's equation, by its name. A model without coefficients, or without predictions, has none."""
     regression, schema = model.predictor, model.schema
-    if not isinstance(regression, Regression):
+    if not isinstance(regression, Regression) or not model.predicts:
         return {}
     # The schema has only the keys of the levels, and the estimates have their spellings.
     spellings = {

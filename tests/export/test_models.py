@@ -75,6 +75,16 @@ def test_an_unknown_record_or_field_is_refused(monkeypatch):
         to_onnx(model)
 
 
+@pytest.mark.slow
+def test_a_model_that_predicts_no_risks_has_no_export_and_no_equation(tmp_path):
+    frame = study().assign(died=lambda rows: rows.died * np.where(rows.index % 3, 1, 2))
+    result = train([frame], QUICK | OUTCOMES["survival"] | {"method": "glm", "use": ["age"], "competing": ["2"]})
+    result.save(tmp_path / "run")
+    assert 'id="equation"' not in (tmp_path / "run/report.html").read_text("utf-8")
+    with pytest.raises(hedgerow.BadInput, match="--competing"):
+        to_onnx(result.model)
+
+
 def test_the_command_takes_the_options_of_predict(command):
     result = trained("glm", "survival")
     result.save("run")
