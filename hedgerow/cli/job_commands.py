@@ -129,6 +129,8 @@ def evaluate(
     flags |= {"wait": wait, "only": only, "quorum": quorum}
     given = {key: value for key, value in flags.items() if value is not None}
     files, others, is_deployed = paths or [], parse_keys(keys or [], given), federation is not None
+    if score is not None and files and files[0].is_dir():
+        raise BadInput(f"--score takes no model, and {files[0]} is a folder. Give only the tables.")
     if score is not None:
         config = score_config(given | others, is_deployed)
     elif not files or target or positive:

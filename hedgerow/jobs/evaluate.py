@@ -144,9 +144,9 @@ def score_model(
 
 
 def survey_rows(
-    site: Site, task: Task, settings: Settings, rows: Integers, labelled: Integers, limits: Limits
+    site: Site, task: Task, settings: Settings, rows: Integers | None, labelled: Integers, limits: Limits
 ) -> tuple[Census, list[Subgroups]]:
-    """Count the `labelled` rows, and agree the subgroups of the scored `rows`.
+    """Count the `labelled` rows, and agree the subgroups of the scored `rows`, or of all the task's.
 
     The count is exact, so the labelled rows must not depend on what is evaluated.
 

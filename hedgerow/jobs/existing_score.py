@@ -54,7 +54,7 @@ def evaluate_score(site: Site, inputs: Inputs) -> JobResult:
     settings, limits, floor = table.settings, inputs.limits, Floor(table.settings.min_category_count)
     name = _name_of_score(table, plan)
     include_rows(site, inputs, table, plan, rows_to_score)
-    labelled = site.cached("labelled rows", lambda: np.flatnonzero(rows_to_score(table)))
+    labelled = site.cached("labelled rows", lambda: table.take(np.flatnonzero(rows_to_score(table))))
     site.cached("scored rows are admitted", lambda: inputs.admit(table.take(np.flatnonzero(table.filled(name)))))
 
     # 2. Side by side: check the data, count the labelled rows, name the classes and find the score's scale.
@@ -62,12 +62,12 @@ def evaluate_score(site: Site, inputs: Inputs) -> JobResult:
         own = () if name_key(name) in table.remarks.derived else (name,)  # a derived score's sources are checked
         return site.shared(review, site, Subject(table, own, (), (), True, plan.units)).unless_false(settings)
 
-    bare = site.cached("task without labels", lambda: _task_without_labels(table))
+    bare = site.cached("task without labels", lambda: _task_without_labels(labelled))
     findings, (census, subgroups), levels, scale = site.together(
         check_data,
-        lambda: survey_rows(site, bare, settings, labelled, labelled, limits),
+        lambda: survey_rows(site, bare, settings, None, np.arange(len(labelled)), limits),
         lambda: site.shared(_name_classes, site, bare, plan, limits),
-        lambda: site.shared(agree_scale, site, table.take(labelled), name, plan.units.get(name, "")),
+        lambda: site.shared(agree_scale, site, labelled, name, plan.units.get(name, "")),
     )
     named = [as_classes(own, census.rows, census.rows, floor, count_noise(site)) for own in levels]
     kind = KINDS[settings.outcome]
@@ -154,7 +154,7 @@ def _validate(
     expecting = replace(schema, targets=tuple(_expecting(target, scale.typical) for target in schema.targets))
     task = replace(bare, schema=expecting, labels=labels_of(schema, table))
     values = numbers_of(table, scale.column)
-    rows = np.flatnonzero(task.known.any(axis=1) & task.may_hold_out & ~np.isnan(values))
+    rows = np.flatnonzero(task.known.any(axis=1) & ~np.isnan(values))
     share = scale.share_filled
     census = replace(census, rows=round(share * census.rows), units=round(share * census.units))
     scored = replace(ScoredRows.of(task, table.settings, rows, census), is_picked=True, only_ranks=scale.is_points)

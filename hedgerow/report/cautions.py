@@ -192,7 +192,7 @@ def _low_sensitivity(metrics: Json, target: str) -> str:
     decides_nothing = metrics["validation"]["design"] == "existing score" and not metrics["settings"]["threshold"]
     if sensitivity is None or sensitivity >= _LOW_SENSITIVITY or decides_nothing:
         return ""
-    found = f"only {percent(sensitivity, 0)}" if sensitivity else "none"
+    found = f"only {percent(sensitivity, 0)}" if round(sensitivity, 2) else "next to none"
     return (
         f"At a threshold of {metrics['settings']['threshold'] or 0.5:g} the model finds {found} "
         f"of the rows where {target!r} is {metrics['details'][target]['positive']!r}. A lower --threshold finds more."

@@ -42,8 +42,10 @@ class Subgroups:
     units: Integers
 
 
-def agree_subgroups(site: Site, task: Task, rows: Integers, limits: Limits) -> list[Subgroups]:
+def agree_subgroups(site: Site, task: Task, rows: Integers | None, limits: Limits) -> list[Subgroups]:
     """Name the values of each `--by` column, and count the scored `rows` that hold each. It takes four rounds.
+
+    With None for the rows, about all of them are scored. The counts that name the values then do, which saves a round.
 
     Raises
     ------
@@ -73,7 +75,10 @@ def agree_subgroups(site: Site, task: Task, rows: Integers, limits: Limits) -> l
         codes = [codes_of(table, column, levels.keys)[rows] for column, levels in zip(columns, named, strict=True)]
         return [count_units(own, len(levels.keys), groups) for own, levels in zip(codes, named, strict=True)]
 
-    counts = site.sum(Release("scored rows by subgroup", "counts", per_row=1), own_counts)
+    if rows is None:
+        counts = [np.rint(levels.counts).astype(np.int64) for levels in named]
+    else:
+        counts = site.sum(Release("scored rows by subgroup", "counts", per_row=1), own_counts)
     return [
         Subgroups(column, levels.keys, {levels.spellings[place]: place for place in levels.order}, units)
         for column, levels, units in zip(columns, named, counts, strict=True)

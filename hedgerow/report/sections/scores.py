@@ -283,8 +283,9 @@ COLUMNS = Section(
 {{ plots.importance(ranked.columns, outcome.rise_name, outcome.formats[outcome.loss_score].name) }}</figure>
 <p class="note">Each column was shuffled within its site, on {{ counted(ranked.rows, "held-out row") }}. The lines are
 95% intervals.
-{% if ranked.columns|length < schema.columns|length %}These are the {{ ranked.columns|length }} of
-{{ counted(schema.columns|length, "column") }} that mattered most in a first, smaller trial. {% endif %}
+{% if ranked.columns|length < schema.columns|length %}A first, smaller trial chose {{ ranked.columns|length }} of the
+{{ counted(schema.columns|length, "column") }} to be measured.
+{% endif %}
 This shows what the model relies on, and not what causes the outcome. Columns that say the same thing share the
 credit.</p></div>
 {% else %}<p>Too few rows were scored to tell.</p>{% endif %}
