@@ -10,11 +10,9 @@ from hedgerow.regression.ridge import FOLD_SHARE
 from hedgerow.storage.records import Booleans
 from hedgerow.trees.boosting import Booster, Growth, Noises
 from hedgerow.trees.forest import Forest
-from hedgerow.trees.plan import CELL_NOISE, LEAF_NOISE, ROUNDS, Plan
+from hedgerow.trees.plan import CELL_NOISE, LEAF_NOISE, LEAST_EXPOSURE, ROUNDS, Plan
 from hedgerow.trees.tallies import OwnRows, Tallies
 
-FEW_INFORMATIVE = 200  # labels. On fewer, the tallies tell a partner far more than the trees keep, and get more noise.
-MOST_CAUTION = 4  # times the variance
 OVERALL_NOISE = 4.0  # in rows. These few sums over all rows say little of any one.
 
 
@@ -55,7 +53,6 @@ def grow(
     """
     plan, key = Plan.of(task.schema, target, rounds), ("trees", target, fit)
     repeats = (max(FOLD_SHARE * (fits - 1), 1) if fit else 1) * max(plan.rounds / ROUNDS, 1)
-    repeats *= min(max(FEW_INFORMATIVE / plan.informative, 1), MOST_CAUTION)
 
     def release(tag: str, noise: float) -> Release:
         """Declare a sum whose entries repeat one another so much that a usual run needs this noise on each."""
@@ -72,7 +69,7 @@ def grow(
         own = cache(lambda: site.cached(key, own_rows).tallies(growth.question))
         exposure = growth.scale.exposure(growth.question.guard)
         of_cells = release("split tallies", exposure * CELL_NOISE)
-        of_leaves = release("leaf tallies", exposure * LEAF_NOISE)
+        of_leaves = release("leaf tallies", max(exposure * plan.leaf_noise, LEAST_EXPOSURE * LEAF_NOISE))
         cells, leaves, (overall, rates) = site.together(
             lambda: site.sum(of_cells, lambda: own().cells),
             lambda: site.sum(of_leaves, lambda: own().leaves),

@@ -17,7 +17,7 @@ from hedgerow.exchange.cost import Cost
 from hedgerow.outcomes import kind_of
 
 NUMBER_BYTES = 8
-ROUNDS, FEWEST_ROUNDS, LABELS_FOR_A_ROUND, LABELS_FOR_A_USUAL_ROUND = 48, 6, 30, 60
+ROUNDS, FEWEST_ROUNDS, LABELS_FOR_A_ROUND, LABELS_FOR_A_USUAL_ROUND = 48, 12, 30, 60
 LIFE = 8  # the rounds in which a tree's leaves move. It can gain a level in all but the last.
 SMALL_TABLE = 1000  # informative labels, such as those outside the commonest class
 MOST_OUTPUTS_PLANTED = 160  # trees planted in a round, times the numbers in a cell, which bounds a message
@@ -31,6 +31,9 @@ MOST_COLUMNS = 8
 # The standard deviations of the noise, in rows, while the model explains little. The trees keep most of what the
 # leaves tell, and little of what the cells do.
 CELL_NOISE, LEAF_NOISE = 32.0, 11.0
+# On fewer informative labels than the second, that on a leaf falls towards the first. The trees are then stumps, which
+# keep all that their leaves tell, and more noise would harm them more than it does a reader.
+STUMP_NOISE, FEW_INFORMATIVE = 7.0, 300
 # The noise falls in proportion once the unexplained share is under the first of these, to the second of itself.
 # With less, the hundreds of tallies that a row adds to would show an exception to the model's rule for certain.
 EXPOSED_SHARE, LEAST_EXPOSURE = 0.77, 0.3
@@ -121,13 +124,18 @@ class Plan:
         return min(MOST_SEARCHED / self.labels, 1)
 
     @property
+    def leaf_noise(self) -> float:
+        """The usual noise on a leaf, in rows."""
+        return STUMP_NOISE + (LEAF_NOISE - STUMP_NOISE) * min(self.informative / FEW_INFORMATIVE, 1)
+
+    @property
     def rate(self) -> float:
         """How many times the trees' mean Newton step the scores move by.
 
         It is up to 2 where the trees try different columns, and so ask for different steps. It is far less on a tiny
         table, where full steps would only pile the noise up.
         """
-        slow = SLOW_LABELS * LEAF_NOISE * self.caution / self.informative
+        slow = SLOW_LABELS * self.leaf_noise * self.caution / self.informative
         return (2 - self.columns / max(self.width, self.columns)) / (1 + slow * slow)
 
     def trees(self, number: int) -> int:
