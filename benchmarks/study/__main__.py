@@ -8,7 +8,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from benchmarks import datasets
-from benchmarks.study import cases, coverage, layouts, survival
+from benchmarks.study import cases, coverage, designs, layouts, survival
 from benchmarks.study.cohort import cell_errors
 from benchmarks.study.regression import federated, worst_errors, worst_joint_errors
 from hedgerow.engines.embedded import run_job
@@ -84,6 +84,12 @@ def curves(data: Path) -> Lines:
         yield [f"{survival.STUDIES} simulated", f"`{by}`" if by else "", *survival.summary(found)]
 
 
+def options(_: Path) -> Lines:
+    yield ["Options", "Studies", "Points", "Estimate", "Interval", "Rounds"]
+    for name in designs.DESIGNS:
+        yield [name, *designs.summary([designs.compare(name, seed) for seed in range(survival.STUDIES)])]
+
+
 def costs(_: Path) -> Lines:
     yield ["Regression", "Rounds", "kB from a site", "With `--folds 0`: rounds", "kB from a site"]
     for scenario in coverage.SCENARIOS[:4]:
@@ -97,7 +103,9 @@ def costs(_: Path) -> Lines:
         yield [scenario.title, *(each for run in runs for each in (run["rounds"], round(run["bytes_per_site"] / 1e3)))]
 
 
-TABLES = {table.__name__: table for table in (coefficients, splines, intervals, refusals, cohorts, curves, costs)}
+TABLES = {
+    table.__name__: table for table in (coefficients, splines, intervals, refusals, cohorts, curves, options, costs)
+}
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ one count say where to cut the cells of the next. There are two rules for cuttin
   The first have edges of two significant digits. Those that hold an event are cut into ten or more, and those in which
   an event is still not alone are cut once more. No cell is finer than the times are written.
 
-`outcomes/survival/grid.py` makes a model's sums, and `jobs/describe/curves.py` those of a curve.
+`outcomes/survival/grid.py` makes a model's sums, and `jobs/describe/follow_up.py` those of a curve.
 
 The floor counts *units*, which are rows or, under `--group`, groups.
 """
@@ -20,9 +20,8 @@ from functools import cache
 
 import numpy as np
 
-from hedgerow.disclosure.floor import Floor, Groups, furthest, group_sizes, last_reached
+from hedgerow.disclosure.floor import Floor, Groups, furthest, last_reached
 from hedgerow.errors import BadInput
-from hedgerow.numerics.sums import sum_by
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
 CENSORED, EVENTS = 0, 1  # the two rows of every count
@@ -45,22 +44,6 @@ _MOST_NEW_DIGITS = 3  # from one cut
 _NARROWEST = 1e-13  # of a cell's upper edge, since a float has few digits more
 _MOST_TICKS = 9  # after 0; more would crowd the numbers at risk
 _CHECKS_BETWEEN_TICKS = 10  # a curve is drawn up to the last of these that the floor's number of its rows reach
-
-
-@record
-class SubgroupTimes:
-    """The follow-up of each subgroup, in a curve's last grid.
-
-    Attributes
-    ----------
-    counts
-        The censored rows and the events, of shape (subgroups, 2, cells).
-    at_risk
-        The rows that reach each of the grid's `risk_times`, of shape (subgroups, times).
-    """
-
-    counts: AnyArray
-    at_risk: AnyArray
 
 
 @record
@@ -126,31 +109,6 @@ class OwnTimes:
     def count_units(self, cells: Integers, size: int) -> Integers:
         """Count the units in each of `size` cells. A group counts where its last row lies."""
         return furthest(cells, size, self.groups)
-
-    def count_subgroups(self, grid: CurveGrid, subgroups: Integers, size: int, in_units: bool) -> SubgroupTimes:
-        """Count each subgroup's follow-up in a curve's last grid.
-
-        Parameters
-        ----------
-        grid
-            That grid.
-        subgroups
-            The subgroup of each of the site's rows, including those without a time.
-        size
-            The number of subgroups.
-        in_units
-            Whether a row counts as one over the size of its group, as it does for the floor.
-        """
-        weights = np.ones(len(self.times))
-        if in_units and self.groups is not None:
-            weights = np.asarray(1 / group_sizes(self.groups), np.float64)
-        subgroups, cell_count, time_count = subgroups[self.known], len(grid.edges), len(grid.risk_times)
-        cells = (2 * subgroups + self.events) * cell_count + self.cells(grid.edges)
-        counts = sum_by(cells, weights, size * 2 * cell_count).reshape(size, 2, cell_count)
-        last_time = subgroups * time_count + np.searchsorted(grid.risk_times, self.times, side="right") - 1
-        reaching = at_risk(sum_by(last_time, weights, size * time_count).reshape(size, 1, time_count))
-        kind = np.float64 if in_units else np.int64
-        return SubgroupTimes(counts.astype(kind), reaching.astype(kind))
 
 
 def at_risk(counts: AnyArray) -> AnyArray:
@@ -264,13 +222,14 @@ def cut_finely(coarse: TimeCounts) -> Floats:
     return np.asarray(edges[edges <= coarse.edges[coarse.reached_by(1)]])
 
 
-def curve_grid(fine: TimeCounts, horizon: float | None, floor: Floor) -> CurveGrid:
+def curve_grid(fine: TimeCounts, horizon: float | None, floor: Floor, entries: Integers) -> CurveGrid:
     """Return a curve's last grid, from its second count. Without a `horizon`, it chooses one.
 
-    Cells without an event are joined, since the order of censored rows among themselves changes nothing.
+    Cells without an event are joined, since the order of censored rows among themselves changes nothing. `entries`
+    counts the rows that come under observation in each cell, which must be put in order with its events too.
     """
     has_event, last = fine.counts[EVENTS] > 0, fine.reached_by(1)
-    in_doubt = has_event & (fine.counts.sum(axis=0) > 1)
+    in_doubt = has_event & (fine.counts.sum(axis=0) + entries > 1)
     in_doubt[last] = has_event[last]  # or the last step would be rounded up well past the end of follow-up
     edges = _cut(fine, in_doubt, _SECOND_CUT)
     earliest = np.where(_are_exact(edges, fine.resolution), edges, np.append(0, edges[:-1]))

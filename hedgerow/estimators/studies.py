@@ -32,11 +32,13 @@ def describe(data: Source | Sources, sites: Any = None, **settings: Any) -> pd.D
         For one table: the name of its column of sites, each row's site, or a number of sites to deal the rows out to.
     **settings
         Any of the command's options, such as `by="arm"` or `derive={"old": "age>=65"}`. `out` writes its folder too.
+        `weight` and `entry` name columns, and `competing` values of the `event` column.
 
     Returns
     -------
     DataFrame
-        The table of `cohort.csv`, with NaN for a hidden figure. `attrs["metrics"]` holds what `metrics.json` does.
+        The table of `cohort.csv`, with NaN for a hidden figure. `attrs["metrics"]` holds what `metrics.json` does,
+        with any curves under `survival`.
 
     Raises
     ------

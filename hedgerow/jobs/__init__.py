@@ -31,7 +31,13 @@ JOBS = {
         roles=with_score,
     ),
     "describe": Job(
-        "describe", describe_rows, writes_folder=True, uses_method=False, has_own_tables=True, roles=described_table
+        "describe",
+        describe_rows,
+        writes_folder=True,
+        uses_method=False,
+        has_own_tables=True,
+        roles=described_table,
+        allows_for=DESIGN_KEYS,
     ),
 }
 PRIVATE_JOBS = {

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from hedgerow.formatting import ABSENT, HIDDEN, counted, fixed, time_text
 from hedgerow.jobs.describe.cohort import QUANTILES, Cell, Cohort, Figures, Group, by_column, decimals_for
 from hedgerow.numerics.intervals import Json
+from hedgerow.report import wording
 
 _MOST_PLACES = 8  # past this, an exponent is easier to read
 _ALIKE = 2e-4  # as a share of the later of two times
@@ -64,16 +65,28 @@ def curve_titles(cohort: Cohort, entry: Json, column: str) -> dict[str, str]:
     return {group.name: group.title for group in groups if group.name in entry["curves"]}
 
 
+def curves_name(entry: Json) -> str:
+    """Say what one target's curves show."""
+    name = "Survival" if entry["estimate"] == "survival" else "Cumulative incidence"
+    return f"Weighted {name.lower()}" if entry["is_weighted"] else name
+
+
 def curve_headings(entry: Json) -> list[str]:
-    """Give the headings of the table beside one target's survival curves."""
+    """Give the headings of the table beside one target's curves."""
     horizon = f"{time_text(entry['horizon'])} {entry['unit']}".strip()
-    return [
-        "Group",
-        "Rows",
-        "Events",
-        with_unit("Median time", entry["unit"]),
-        f"Survival at {horizon}, % (95% interval)",
-    ]
+    if entry["estimate"] == "survival":
+        last = with_unit("Median time", entry["unit"]), f"Survival at {horizon}, % (95% interval)"
+    else:
+        last = "Competing events", f"Incidence by {horizon}, % (95% interval)"
+    return ["Group", "Rows", "Events", *last]
+
+
+def comparison(entry: Json, column: str) -> str:
+    """Report the test between the curves of a `--by` column."""
+    if entry["is_weighted"]:
+        return "Weighted curves have no log-rank test. Compare the groups with train --method glm."
+    test = wording.log_rank(entry["by"][column]["log_rank"])
+    return test if entry["estimate"] == "survival" else f"{test} It compares the cause-specific hazards."
 
 
 def with_unit(title: str, unit: str) -> str:
@@ -82,10 +95,12 @@ def with_unit(title: str, unit: str) -> str:
 
 
 def curve_texts(curve: Json, decimals: int = 3) -> list[str]:
-    """Give one curve's line of that table, after its name. Its survival is known to so many `decimals`."""
-    events = HIDDEN if curve["events"] is None else counted(curve["events"])
-    survival = _survival_at_horizon(curve, places=min(decimals - 2, 1))
-    return [counted(curve["rows"]), events, _median(curve["median_between"]), survival]
+    """Give one curve's line of that table, after its name. Its estimates are known to so many `decimals`."""
+    rows, events, competing = (
+        HIDDEN if curve.get(key) is None else counted(curve[key]) for key in ("rows", "events", "competing")
+    )
+    third = competing if "competing" in curve else _median(curve["median_between"])
+    return [rows, events, third, _at_horizon(curve, places=min(decimals - 2, 1))]
 
 
 def _median(between: list[float] | None) -> str:
@@ -102,11 +117,12 @@ def _median(between: list[float] | None) -> str:
     return time_text(round((low + high) / 2, max(2 - math.floor(math.log10(high)), 0)))
 
 
-def _survival_at_horizon(curve: Json, places: int) -> str:
+def _at_horizon(curve: Json, places: int) -> str:
     if curve["at_horizon"] is None:
         return "not followed"
-    survival, lower, upper = (fixed(100 * curve["at_horizon"][key], places) for key in ("survival", "lower", "upper"))
-    return f"{survival} ({lower} to {upper})"
+    keys = "cumulative_incidence" if "competing" in curve else "survival", "lower", "upper"
+    estimate, lower, upper = (fixed(100 * curve["at_horizon"][key], places) for key in keys)
+    return f"{estimate} ({lower} to {upper})"
 
 
 def _lines_of(column: str, figures: list[Figures]) -> Iterator[CohortLine]:

@@ -76,17 +76,34 @@ def of_cohort(metrics: Json) -> dict[str, str]:
     step = metrics["cohort"].get("rounded_to") or 1
     if step > 1:
         analysis.append(f"Small cells were suppressed, and the other counts were rounded to multiples of {step}.")
+    settings, weight = metrics["settings"], metrics["cohort"].get("weighted_by")
+    if weight:
+        analysis.append(f"Counts are of rows, and all else was weighted by the sampling weights in {weight!r}.")
+    elif settings.get("weight"):
+        analysis.append(f"Each row counted as often as its frequency in {settings['weight']!r}.")
     if "survival" in metrics:
-        analysis.append(
-            "Survival was estimated by the Kaplan-Meier method, with Greenwood's 95% intervals on the log-log scale, "
-            "from counts of events and censored rows summed over the sites."
-        )
-        if metrics["cohort"]["by"]:
-            analysis.append("Groups were compared by the log-rank test, on all their rows.")
+        analysis += _curves(settings, is_weighted=bool(weight), has_groups=bool(metrics["cohort"]["by"]))
     return _paragraphs(
         Data=[*_source(metrics, metrics["cohort"]["rows"]), *_rules(metrics["settings"])],
         Analysis=[*analysis, _network(metrics)],
     )
+
+
+def _curves(settings: Json, is_weighted: bool, has_groups: bool) -> list[str]:
+    estimate, variance, hazards = "Survival was estimated by the Kaplan-Meier method", "Greenwood's", "Groups"
+    if settings.get("competing"):
+        estimate = "Cumulative incidence was estimated by the Aalen-Johansen method"
+        estimate += f", with {listing(settings['competing'])} as competing"
+        variance, hazards = "the delta method's", "The groups' cause-specific hazards"
+    sentences = [
+        f"{estimate}, from counts of events and censored rows summed over the sites.",
+        f"The 95% intervals are {'robust ones' if is_weighted else variance}, on the log-log scale.",
+    ]
+    if settings.get("entry"):
+        sentences.append(f"Each row was at risk only after its entry time in {settings['entry']!r}.")
+    if has_groups and not is_weighted:
+        sentences.append(f"{hazards} were compared by the log-rank test, on all their rows.")
+    return sentences
 
 
 def of_private_cohort(metrics: Json) -> dict[str, str]:

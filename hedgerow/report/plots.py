@@ -220,14 +220,16 @@ def kaplan_meier(entry: Json, titles: Mapping[str, str], time: str) -> Markup:
     time
         The title of the horizontal axis.
     """
-    groups = entry["curves"]
+    groups, key = entry["curves"], entry["estimate"]
     largest = sorted(titles, key=lambda name: -groups[name]["rows"])[:MOST_CURVES]
     curves = []
     for name, title in titles.items():
         if name in largest:
-            band = _band(groups[name]) if len(titles) <= MOST_BANDS else []
-            curves.append(_SurvivalCurve(title, _pieces(groups[name]), band, groups[name]["at_risk"]))
-    return _survival_plot("Kaplan-Meier curves", curves, entry["ticks"], entry["ticks"][-1], entry["horizon"], time)
+            band = _band(groups[name], key) if len(titles) <= MOST_BANDS else []
+            curves.append(_SurvivalCurve(title, _pieces(groups[name], key), band, groups[name]["at_risk"]))
+    description = "Kaplan-Meier curves" if key == "survival" else "Cumulative incidence curves"
+    ticks = entry["ticks"]
+    return _survival_plot(description, curves, ticks, ticks[-1], entry["horizon"], time, rises=key != "survival")
 
 
 def risk_groups(details: Json, time: str, horizon: float) -> Markup:
@@ -245,17 +247,24 @@ def risk_groups(details: Json, time: str, horizon: float) -> Markup:
 
 
 def _survival_plot(
-    description: str, curves: Sequence[_SurvivalCurve], ticks: Sequence[float], end: float, horizon: float, time: str
+    description: str,
+    curves: Sequence[_SurvivalCurve],
+    ticks: Sequence[float],
+    end: float,
+    horizon: float,
+    time: str,
+    rises: bool = False,
 ) -> Markup:
     """Draw curves from time 0 to `end`, with a line of numbers at risk for each under the `ticks`."""
     shares = [share for curve in curves for line in (*curve.pieces, curve.band) for _, share in line]
     lowest = min([0.9, *shares])
     start = 0 if lowest < 0.6 else lowest  # curves that stay high are magnified
-    heights = [tick for tick in round_ticks(start, 1) if tick < 1 + 1e-9]
+    span = (0, max([0.05, *shares])) if rises else (start, 1)
+    heights = [tick for tick in round_ticks(*span) if tick < 1 + 1e-9]
     axes = Axes((0, end), heights, width=560, left=146, right=22)
 
-    marks = _ruled_axes(axes, ticks, time)
-    marks.append(axes.line([(horizon, heights[0]), (horizon, 1)], "reference"))
+    marks = _ruled_axes(axes, ticks, time, "With the event (%)" if rises else "Without the event (%)")
+    marks.append(axes.line([(horizon, heights[0]), (horizon, heights[-1])], "reference"))
     marks.append(text("Number at risk", 0, axes.height + 6, "start", class_="on-light strong"))
     for place, curve in enumerate(curves):
         y = axes.height + 6 + _AT_RISK_SPACING * (place + 1)
@@ -273,11 +282,11 @@ def _survival_plot(
     return picture(description, axes.width, axes.height + 14 + _AT_RISK_SPACING * len(curves), *marks)
 
 
-def _ruled_axes(axes: Axes, ticks: Sequence[float], time: str) -> list[Markup]:
+def _ruled_axes(axes: Axes, ticks: Sequence[float], time: str, title: str) -> list[Markup]:
     """Draw the two axes of a survival plot as a journal does, with ticks and no grid."""
-    end, bottom = axes.across[-1], axes.up[0]
+    end, bottom, top = axes.across[-1], axes.up[0], axes.up[-1]
     left, foot = axes.x(0), axes.y(bottom)
-    rules = [f"M{left} {axes.y(1):.1f}V{foot}H{axes.x(end)}"]
+    rules = [f"M{left} {axes.y(top):.1f}V{foot}H{axes.x(end)}"]
     marks = []
     for height in axes.up:
         rules.append(f"M{left} {axes.y(height):.1f}h-4")
@@ -287,33 +296,34 @@ def _ruled_axes(axes: Axes, ticks: Sequence[float], time: str) -> list[Markup]:
         marks.append(text(time_text(tick), axes.x(tick), foot + 17, class_="on-light"))
     marks.append(element("path", d="".join(rules), fill="none", stroke="currentColor"))
     marks.append(text(shortened(time, 50), axes.x(end / 2), axes.height - 6, class_="on-light"))
-    middle = axes.y((bottom + 1) / 2)
-    marks.append(text("Without the event (%)", -middle, left - 40, transform="rotate(-90)", class_="on-light"))
+    middle = axes.y((bottom + top) / 2)
+    marks.append(text(title, -middle, left - 40, transform="rotate(-90)", class_="on-light"))
     return marks
 
 
-def _pieces(curve: Json) -> list[list[Point]]:
+def _pieces(curve: Json, key: str) -> list[list[Point]]:
     """Give the corners of a curve's line, which breaks off at each gap and ends with its follow-up."""
-    pieces = [[(0.0, 1.0)]]
+    pieces = [[(0.0, float(key == "survival"))]]
     for step in curve["steps"]:
         if step["time"] in curve["gaps"]:
             pieces.append([])
-        pieces[-1].append((step["time"], step["survival"]))
+        pieces[-1].append((step["time"], step[key]))
     _, last_share = pieces[-1][-1]
     pieces[-1].append((curve["followed_until"], last_share))
     return [stairs(piece) for piece in pieces]
 
 
-def _band(curve: Json) -> list[Point]:
-    """Outline a curve's intervals. Across a gap the band reaches from the upper end before to the lower end after."""
-    upper, lower = [(0.0, 1.0)], [(0.0, 1.0)]
+def _band(curve: Json, key: str) -> list[Point]:
+    """Outline a curve's intervals. Across a gap the band holds both the interval before and the one after."""
+    start, near, far = (1.0, "upper", "lower") if key == "survival" else (0.0, "lower", "upper")
+    behind, ahead = [(0.0, start)], [(0.0, start)]
     for step in curve["steps"]:
-        previous_time, _ = upper[-1]
-        lower.append((previous_time if step["time"] in curve["gaps"] else step["time"], step["lower"]))
-        upper.append((step["time"], step["upper"]))
-    for side in (upper, lower):
+        previous_time, _ = behind[-1]
+        ahead.append((previous_time if step["time"] in curve["gaps"] else step["time"], step[far]))
+        behind.append((step["time"], step[near]))
+    for side in (behind, ahead):
         side.append((curve["followed_until"], side[-1][1]))
-    return [*stairs(upper), *reversed(stairs(lower))]
+    return [*stairs(behind), *reversed(stairs(ahead))]
 
 
 def forest(lines: Sequence[EstimateLine], is_ratio: bool, measure: str) -> Markup:

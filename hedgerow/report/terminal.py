@@ -190,9 +190,11 @@ def print_description(cohort: Cohort, metrics: Json) -> None:
         rows = [
             (group, *cohort_table.curve_texts(curve, entry["decimals"])) for group, curve in entry["curves"].items()
         ]
-        _print_table((cohort_table.with_unit(f"Survival over {name}", entry["unit"]), *headings), rows)
-        for column, division in entry["by"].items():
-            print(f"{name!r} by {column!r}. {wording.log_rank(division['log_rank'])}")
+        _print_table(
+            (cohort_table.with_unit(f"{cohort_table.curves_name(entry)} over {name}", entry["unit"]), *headings), rows
+        )
+        for column in entry["by"]:
+            print(f"{name!r} by {column!r}. {cohort_table.comparison(entry, column)}")
     if "inclusion" in metrics:
         print(wording.inclusion(metrics))
     if "privacy" in metrics:

@@ -193,3 +193,15 @@ def test_one_persons_follow_up_is_counted_apart_only_once_the_sites_approve_that
         run_as_deployed(sites, keys | {"out": str(tmp_path / "second")})
     [[_, by_ward]] = messages.totals("follow-up by subgroup")
     assert (1 in by_ward.rows.counts.sum(axis=(1, 2))) == (not lone)
+
+
+@pytest.mark.slow
+def test_a_lone_value_is_not_hidden_from_the_stop_by_another_thin_one(tmp_path):
+    rng, keys = np.random.default_rng(0), {"job": "describe", "target": "days", "event": "died", "by": "ward"}
+    frame = pd.DataFrame({"days": rng.integers(1, 900, 150), "died": rng.integers(0, 2, 150)})
+    frame["ward"] = ["east", *["west"] * 9, *rng.choice(["north", "south"], 140)]
+    sites = site_configs(tmp_path, [frame[start::3] for start in range(3)], base={"require-approval": False})
+    with recorded() as messages, pytest.raises(BadInput, match="rare value of --by 'ward'"):
+        run_as_deployed(sites, keys | {"out": str(tmp_path / "first")})
+    assert messages.tagged("sizes of the curves, scrambled") and not messages.tagged("follow-up by subgroup")
+    run_as_deployed(sites, keys | {"out": str(tmp_path / "second"), "recode": "ward:east=west"})

@@ -4,6 +4,8 @@ Start with `job.py`, and then `describe_cohort` in `table.py`.
 
 - `variables.py` settles how each column is counted, and `lines.py` which groups of rows get figures.
 - `counts.py`, `moments.py` and `quartiles.py` each find one kind of figure, by secret comparisons.
-- `figures.py` writes them as they are published, `by_site.py` gives each site's own, and `curves.py` the curves.
+  `searches.py` narrows a range by those, and `weights.py` has what sampling weights add.
+- `figures.py` writes them as they are published, and `by_site.py` gives each site's own.
+- `follow_up.py` counts the times, and `curves.py` draws their curves with `life_tables.py` and `weighted_curves.py`.
 - `cohort.py` has the result, which is all that the pages and files read.
 """

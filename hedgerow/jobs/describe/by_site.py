@@ -69,7 +69,7 @@ def gather_columns(lines: Lines, variables: Sequence[Variable], rounds: bool) ->
 
 
 def _are_wanted(lines: Lines, variables: Sequence[Variable]) -> bool:
-    return 1 < lines.site.count <= _MOST_SITES and bool(variables)
+    return 1 < lines.site.count <= _MOST_SITES and bool(variables) and not lines.are_weighted
 
 
 def _is_shown(lines: Lines) -> bool:

@@ -56,6 +56,8 @@ class Cohort:
         The counts are multiples of this. It is 1 unless the table has a small cell.
     has_noisy_counts, has_noisy_means
         Whether the counts bore noise before they were rounded, as at two deployed sites, and whether some means do.
+    weighted_by
+        The column of sampling weights, if the run has one.
     """
 
     everyone: Group
@@ -68,6 +70,7 @@ class Cohort:
     rounded_to: int = 1
     has_noisy_counts: bool = False
     has_noisy_means: bool = False
+    weighted_by: str | None = None
 
     def summary(self) -> Json:
         """Return what `metrics.json` adds to the cells: the groups' sizes and differences, and the quantile errors."""
@@ -90,6 +93,7 @@ class Cohort:
             "rounded_to": self.rounded_to,
             "has_noisy_counts": self.has_noisy_counts,
             "has_noisy_means": self.has_noisy_means,
+            "weighted_by": self.weighted_by,
             "hides_figures": any(cell.value is None for cell in self.cells),
         }
 

@@ -8,7 +8,6 @@ A variable's *cells* are the rows that have a value (`KNOWN`), and then its slot
    by further comparisons. A site could subtract its own rows from an exact one, and find that nobody else is there.
 """
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,12 +19,12 @@ from hedgerow.disclosure.tables import fewest_for_quartiles, fewest_shown
 from hedgerow.disclosure.witnesses import with_rare_gaps, witnesses
 from hedgerow.exchange.comparisons import count_reached
 from hedgerow.exchange.releases import Release
-from hedgerow.jobs.describe.lines import MOST_COMPARISONS, Lines
+from hedgerow.jobs.describe.lines import Lines
+from hedgerow.jobs.describe.searches import search
 from hedgerow.jobs.describe.variables import Variable
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 KNOWN = 0
-_MOST_SEARCHES = 12  # each leaves at most a quarter of the counts that a cell could have
 _DOUBLINGS = 5 * 2 ** np.arange(28)  # multiples of the rounding, by which a line's size is first judged
 
 
@@ -44,18 +43,6 @@ class Cells:
     large: Booleans
     doubtful: Booleans
     units: Integers
-
-
-@record
-class _Search:
-    """The least and the greatest multiple of the rounding that each large cell may be shown as."""
-
-    low: Integers
-    high: Integers
-
-    @property
-    def done(self) -> bool:
-        return bool((self.low == self.high).all())
 
 
 def own_counts(lines: Lines, variable: Variable, in_units: bool) -> Integers:
@@ -122,27 +109,19 @@ def count_rows(lines: Lines, variables: Sequence[Variable], cells: Sequence[Cell
     def own() -> Integers:
         return np.asarray(np.hstack([own_counts(lines, each, in_units=False) for each in variables])[wanted])
 
-    def narrow(search: _Search) -> _Search:
-        is_open = search.low < search.high
-        low, high, ones = search.low[is_open, None], search.high[is_open, None], np.ones(is_open.sum(), np.int64)
-        limits = _limits_between(low, high)
-        reached = count_reached(
-            lines.site,
-            "rounded counts",
-            lambda: lines.blurred(own(), "rows", in_rows=True)[is_open],
-            shown.least_shown_as(limits),
-            ones,
-        )
-        ends, narrowed = np.hstack([low, limits, high + 1]), np.array([search.low, search.high])
-        narrowed[:, is_open] = np.take_along_axis(ends, np.column_stack([reached, reached + 1]), axis=1).T - [[0], [1]]
-        return _Search(*narrowed)
+    def reached(is_open: Booleans, guesses: Integers) -> Integers:
+        def terms() -> Integers:
+            return lines.blurred(own(), "rows", in_rows=True)[is_open]
+
+        ones = np.ones(len(guesses), np.int64)
+        return count_reached(lines.site, "rounded counts", terms, shown.least_shown_as(guesses), ones)
 
     rows = np.where(np.hstack([each.doubtful for each in cells]) & (not shown.is_exact), np.nan, 0)
     if shown.is_exact:
         rows[wanted] = lines.site.sum(Release("counts by subgroup", "counts", exact="the published counts"), own)
     else:
-        start = _Search(*(np.full(wanted.sum(), end) for end in (1, lines.most_rows // shown.step + 1)))
-        rows[wanted] = shown.step * lines.site.loop("rounded counts", narrow, start, _MOST_SEARCHES, shared=True).low
+        low, high = (np.full(wanted.sum(), end) for end in (1, lines.most_rows // shown.step + 1))
+        rows[wanted] = shown.step * search(lines.site, "rounded counts", low, high, reached)
     return np.split(rows, np.cumsum([1 + each.slots for each in variables])[:-1], axis=1)
 
 
@@ -153,13 +132,6 @@ def _held_cells(table: Table, variable: Variable) -> Booleans:
     )
     held = np.isin(np.arange(variable.slots), slots)
     return np.append(held[:MISSING].any(), held)
-
-
-def _limits_between(low: Integers, high: Integers) -> Integers:
-    """Limits above each `low` and up to its `high`: all if they are few, and else so that a second search will do."""
-    widest, most = int((high - low).max()), max(MOST_COMPARISONS // len(low), 4)
-    count = min(most, widest if widest <= 128 else math.ceil(2 * math.sqrt(widest)))
-    return np.asarray(low - (low - high) * np.arange(1, count + 1) // count)
 
 
 def _possible(lines: Lines, place: int, held: Booleans, has_rest: list[bool]) -> Booleans:

@@ -13,7 +13,7 @@ STATISTICS = ("mean", "sd", *QUANTILES)
 _MORE_DECIMALS = 2  # for a mean that would otherwise keep fewer than two digits
 
 
-def figures_of(variable: Variable, counts: Floats, statistics: Floats) -> Figures:
+def figures_of(variable: Variable, counts: Floats, statistics: Floats, shares: Floats | None = None) -> Figures:
     """Work out one group's figures of a variable. Its statistics are not yet rounded.
 
     Parameters
@@ -25,16 +25,19 @@ def figures_of(variable: Variable, counts: Floats, statistics: Floats) -> Figure
         Percentages, and the statistics of codes, follow from these, since they would otherwise give the exact ones.
     statistics
         If it is a measurement, its `STATISTICS`, with NaN for any that is not to be shown.
+    shares
+        With sampling weights, each slot's share of them.
     """
     known, slots = counts[0], counts[1:]
     whole = np.nansum(slots[:MISSING])
+    weighted = slots if shares is None else np.where(np.isnan(slots), np.nan, shares * whole)
     if variable.kind == "codes" and whole and whole == slots[:OTHER].sum() and slots[OTHER] == 0:
-        statistics = _of_codes(np.array(variable.keys), slots[:OTHER])
+        statistics = _of_codes(np.array(variable.keys), weighted[:OTHER])
     figures = {("", "count"): known, ("", "missing"): slots[MISSING]}
     if variable.kind in ("codes", "measurement"):
         figures |= {("", name): value for name, value in zip(STATISTICS, statistics, strict=True)}
-    for level, count in zip(variable.levels, slots, strict=False):
-        figures |= {(level, "count"): count, (level, "percent"): 100 * count / whole if whole else math.nan}
+    for level, count, part in zip(variable.levels, slots, weighted, strict=False):
+        figures |= {(level, "count"): count, (level, "percent"): 100 * part / whole if whole else math.nan}
     return {key: float(value) if math.isfinite(value) else None for key, value in figures.items()}
 
 
@@ -77,5 +80,7 @@ def _of_codes(values: Floats, rows: Floats) -> Floats:
     mean = np.average(values, weights=rows)
     deviation = math.sqrt(rows @ (values - mean) ** 2 / (rows.sum() - 1)) if rows.sum() > 1 else math.nan
     positions = np.array(list(QUANTILES.values())) * (rows.sum() - 1)
-    below, above = (values[np.searchsorted(np.cumsum(rows), way(positions), "right")] for way in (np.floor, np.ceil))
+    below, above = (
+        values[np.searchsorted(np.cumsum(rows)[:-1], way(positions), "right")] for way in (np.floor, np.ceil)
+    )
     return np.array([mean, deviation, *(below + positions % 1 * (above - below))])

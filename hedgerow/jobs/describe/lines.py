@@ -13,11 +13,13 @@ import numpy as np
 
 from hedgerow.data.rows import numbers_of
 from hedgerow.data.table import Table
+from hedgerow.data.weights import weights_of
 from hedgerow.disclosure.floor import Floor, Groups, count_units, group_sizes
 from hedgerow.exchange.comparisons import blurred, is_exposed
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.describe.variables import Variable
+from hedgerow.numerics.sums import sum_by
 from hedgerow.storage.records import Booleans, Floats, Integers
 
 T = TypeVar("T")
@@ -40,6 +42,8 @@ class Lines:
         About the rows in the network's mean group, and a bound on all its rows.
     measurements
         The number of the table's measurements.
+    usual_weights
+        In a run with sampling weights, about each line's mean weight.
     """
 
     site: Site
@@ -49,6 +53,7 @@ class Lines:
     group_size: float
     most_rows: int
     measurements: int
+    usual_weights: Floats | None = None
 
     @property
     def floor(self) -> Floor:
@@ -69,6 +74,11 @@ class Lines:
     def are_named(self) -> Booleans:
         """Which lines are not the rest of a `--by` column."""
         return np.append(True, np.diff(self.divisions[1:], append=0) == 0)
+
+    @property
+    def are_weighted(self) -> bool:
+        """Whether the run has sampling weights."""
+        return self.table.settings.sampling_weight is not None
 
     @property
     def pieces(self) -> int:
@@ -106,6 +116,18 @@ class Lines:
         cells = np.where(slots < 0, -1, self.of_rows * size + slots)
         counts = sum(count_units(own, len(self) * size, self.groups if in_units else None) for own in cells)
         return np.reshape(counts, (len(self), size))
+
+    def weights(self, line: int) -> Floats:
+        """Give each row's weight, on a scale on which those of this line are about 1."""
+        weights = weights_of(self.table)
+        if weights is None or self.usual_weights is None:
+            return np.ones(len(self.table))
+        return np.asarray(weights / self.usual_weights[line])
+
+    def weigh(self, slots: Integers, size: int) -> Floats:
+        """Add up the weights in each slot of each line."""
+        members = [self.of_rows[division] == line for line, division in enumerate(self.divisions)]
+        return np.array([sum_by(slots[own], self.weights(line)[own], size) for line, own in enumerate(members)])
 
     def numbers(self, name: str) -> Floats:
         """Give each row's value of a measurement."""

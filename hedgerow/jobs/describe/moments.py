@@ -138,8 +138,8 @@ class MomentCounter:
         sums = np.zeros((len(lines), 3))
         for line, rows in enumerate(lines.rows_by_value(self.name)):
             scaled = ((clipped if is_noisy[line] else numbers)[rows] - origins[line]) / scales[line]
-            scaled = scaled.clip(-1e100, 1e100)
-            sums[line] = len(rows), scaled.sum(), scaled @ scaled / 2
+            scaled, weights = scaled.clip(-1e100, 1e100), lines.weights(line)[rows]
+            sums[line] = weights.sum(), weights @ scaled, weights @ scaled**2 / 2
         release = Release("measurements", "moments", per_row=NOISE_PER_ROW * lines.group_size)
         noisy = blurred(lines.site, release, sums, self.name)
         noisy[:, 0] = noisy[:, 0] if lines.noise and is_rounded else sums[:, 0]
@@ -156,7 +156,7 @@ class MomentCounter:
             for line, (means, spreads, _) in zip(places, plans, strict=True):
                 (count, total, squares), shift = own_sums()[line], middles[line] - origins[line]
                 squares += shift * (shift * count - 2 * total)
-                freedom = count - (self.lines.site.index == 0)
+                freedom = count - (self.lines.site.index == 0 and not self.lines.are_weighted)
                 terms.append((total - count * (means - origins[line])) / np.gradient(means) / rows[line])
                 terms.append((squares - freedom * spreads**2) / spreads / np.gradient(spreads) / rows[line])
             return np.asarray(np.rint(np.concatenate(terms) * _PARTS), np.int64)

@@ -35,6 +35,7 @@ _TAILS = 4.0 ** np.arange(-1, 9)  # in spreads beyond the ends of the column's r
 _DIGITS_OF_SPREAD = 6  # in the steps of an unrounded column
 _CUTS_IN_A_DIGIT, _FINER = 16, 32  # at first, and by how much they grow in each further search
 _MOST_SEARCHES, _MOST_CUTS = 3, 2**14  # A table with many figures has fewer cuts.
+_PARTS = 2**14  # A row with a sampling weight counts as about so many, so that no quartile is interpolated.
 _NOISY_CUTS = 6  # More would let a partner average their noise away.
 
 
@@ -126,10 +127,13 @@ class QuartileCounter:
 
         def own() -> Integers:
             steps, rows = self._in_steps(lines.numbers(self.name)), lines.rows_by_value(self.name)
-            ordered, terms = [steps[own] for own in rows], []
+            ordered, terms, one = [steps[own] for own in rows], [], _PARTS if lines.are_weighted else 1
+            running = [
+                np.cumsum(np.rint(lines.weights(line)[own] * one), dtype=np.int64) for line, own in enumerate(rows)
+            ]
             for (line, quartile), own_cuts in zip(places, cuts, strict=True):
                 # A line's noise is the same in every bundle that has the same cuts, so that it cannot be averaged.
-                up_to = np.searchsorted(ordered[line], [*own_cuts, np.inf], side="right")
+                up_to = np.append(0, running[line])[np.searchsorted(ordered[line], [*own_cuts, np.inf], side="right")]
                 up_to = lines.blurred(up_to, self.name, in_rows=True)
                 terms.append(_QUARTERS[quartile] * up_to[-1] - 4 * up_to[:-1])
             return np.concatenate(terms)

@@ -2,7 +2,7 @@
 
 Three rounds settle the variables. Three more find the large cells and the fences of `moments.py`, and one says whether
 the table is rounded. Then the counts, the means and the quartiles are found side by side, mostly in six rounds. A
-follow-up time is counted beside all that, as `curves.py` says.
+follow-up time is counted beside all that, as `follow_up.py` says.
 """
 
 from collections.abc import Callable, Iterable
@@ -13,11 +13,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from hedgerow.counting.distributions import Distribution
+from hedgerow.counting.times import CurveGrid
 from hedgerow.data.cells import value_key
 from hedgerow.data.left_out import list_left_out
 from hedgerow.data.rows import groups_of
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
+from hedgerow.disclosure.differences import Crowd
 from hedgerow.disclosure.floor import Groups
 from hedgerow.disclosure.published import Publication
 from hedgerow.disclosure.tables import fewest_for_quartiles
@@ -28,11 +30,13 @@ from hedgerow.jobs.describe import by_site, counts, figures
 from hedgerow.jobs.describe.by_site import SiteColumn
 from hedgerow.jobs.describe.cohort import EVERYONE, Cell, Cohort, Figures, Group
 from hedgerow.jobs.describe.counts import KNOWN
-from hedgerow.jobs.describe.curves import CurveCounter, curve_warnings, draw_curves
+from hedgerow.jobs.describe.curves import CurveTotals, curve_warnings, draw_curves, total_curves
+from hedgerow.jobs.describe.follow_up import CurveCounter
 from hedgerow.jobs.describe.lines import Lines
 from hedgerow.jobs.describe.moments import MomentCounter, Moments
 from hedgerow.jobs.describe.quartiles import QuartileCounter, Quartiles
 from hedgerow.jobs.describe.variables import EVERY_ROW, Variable, agree_variables
+from hedgerow.jobs.describe.weights import usual_weights, weighted_shares
 from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.schema.columns import ColumnPlan
 from hedgerow.jobs.schema.limits import Limits
@@ -42,8 +46,10 @@ T = TypeVar("T")
 _MARGIN = 10  # deviations of its noise, by which the count of rows is never short
 
 
-def describe_cohort(site: Site, table: Table, plan: ColumnPlan, limits: Limits) -> JobResult:
+def describe_cohort(site: Site, table: Table, plan: ColumnPlan, limits: Limits, crowd: Crowd | None) -> JobResult:
     """Describe the rows of all the sites. The result is the same at every site.
+
+    `crowd` is the fewest people whose follow-up may be counted apart, or None if no site asks for that.
 
     Raises
     ------
@@ -62,9 +68,17 @@ def describe_cohort(site: Site, table: Table, plan: ColumnPlan, limits: Limits) 
 
     measurements = sum(each.kind == "measurement" for each in variables.columns)
     lines = Lines(site, table, groups, variables.columns[: variables.by], group_size, most_rows, measurements)
+    if lines.are_weighted:
+        lines = replace(lines, usual_weights=site.shared(usual_weights, lines))
+
+    def total(curve: CurveCounter, grid: CurveGrid) -> CurveTotals:
+        if crowd is not None:
+            curve.refuse_hidden_few(lines.by, crowd)
+        return total_curves(curve, grid, lines)
+
     totals, *curve_counts = site.together(
         lambda: site.shared(_TableCounter(lines, variables.columns).count),
-        *(partial(curve.count, own.grid, lines.by) for curve, own in zip(curves, follow_ups, strict=True)),
+        *(partial(site.shared, total, curve, own.grid) for curve, own in zip(curves, follow_ups, strict=True)),
     )
 
     def publish() -> JobResult:
@@ -72,7 +86,7 @@ def describe_cohort(site: Site, table: Table, plan: ColumnPlan, limits: Limits) 
         units = {name: unit for name, unit in plan.units.items() if unit != "%"}  # those were read as fractions
         cohort, survival, warnings = replace(written.cohort(), units=units), {}, []
         for curve, follow_up, own in zip(curves, follow_ups, curve_counts, strict=True):
-            entry = draw_curves(follow_up.grid, own, cohort.by, written.shown)
+            entry = draw_curves(follow_up.grid, own, cohort.by, written.shown, table.settings)
             survival[curve.name] = {"event": curve.status, "unit": plan.units.get(curve.name, "")} | entry
             warnings += curve_warnings(curve.name, survival[curve.name], follow_up.untimed, cohort.by, floor)
         left_out = dict(sorted(variables.left_out.items()))
@@ -103,8 +117,10 @@ class _Totals:
     ----------
     counts
         Each variable's counts as they are shown, and last those of `EVERY_ROW`.
+    shares
+        With sampling weights, each variable's shares of them.
     shown
-        How they are rounded.
+        How the counts are rounded.
     moments, quartiles
         Each measurement's, by its name.
     site_columns
@@ -112,6 +128,7 @@ class _Totals:
     """
 
     counts: list[Floats]
+    shares: list[Floats] | None
     shown: Publication
     moments: dict[str, Moments]
     quartiles: dict[str, Quartiles]
@@ -144,6 +161,11 @@ class _TableCounter:
             has_enough = cells[place].units >= fewest_for_quartiles(lines.floor, lines.noise)
             return QuartileCounter(lines, name, distribution).find(has_enough & lines.are_named)
 
+        def count_and_weigh(shown: Publication) -> tuple[list[Floats], list[Floats] | None, Publication]:
+            rows = site.shared(counts.count_rows, lines, variables, cells, shown)
+            shares = site.shared(weighted_shares, lines, variables, rows, shown) if lines.are_weighted else None
+            return rows, shares, shown
+
         def the_rest() -> list[Any]:
             shown, dominated = site.together(
                 lambda: site.shared(counts.agree_rounding, lines, variables, cells),
@@ -151,18 +173,17 @@ class _TableCounter:
             )
             known = [(*each, own) for each, own in zip(fenced, dominated, strict=True)]
             return site.together(
-                lambda: site.shared(counts.count_rows, lines, variables, cells, shown),
-                lambda: shown,
+                lambda: count_and_weigh(shown),
                 lambda: side_by_side(partial(MomentCounter.summarise, *each, shown) for each in known),
                 lambda: by_site.gather_columns(lines, self.columns, rounds_sites or not shown.is_exact),
             )
 
-        quartiles, (rows, shown, moments, site_columns) = site.together(
+        quartiles, ((rows, shares, shown), moments, site_columns) = site.together(
             lambda: side_by_side(partial(quartiles_of, *each) for each in measured), the_rest
         )
         names = [name for _, name, _ in measured]
         moments, quartiles = (dict(zip(names, each, strict=True)) for each in (moments, quartiles))
-        return _Totals(rows, shown, moments, quartiles, site_columns)
+        return _Totals(rows, shares, shown, moments, quartiles, site_columns)
 
 
 @dataclass(frozen=True)
@@ -218,6 +239,7 @@ class _WrittenTable:
             quantile_errors=errors,
             rounded_to=self.shown.step,
             has_noisy_counts=bool(self.lines.noise) and not self.shown.is_exact,
+            weighted_by=self.lines.table.settings.sampling_weight,
             has_noisy_means=any(own.is_noisy for own in self.totals.moments.values()),
         )
 
@@ -228,4 +250,5 @@ class _WrittenTable:
             statistics = np.append(
                 totals.moments[variable.name].values[line], totals.quartiles[variable.name].values[line]
             )
-        return figures.figures_of(variable, own[line], statistics)
+        shares = None if totals.shares is None else totals.shares[place][line]
+        return figures.figures_of(variable, own[line], statistics, shares)

@@ -41,14 +41,17 @@ SURVIVAL = Section(
     """
 {% macro curves_of(name, entry, column) %}
 {% set titles = cohort_table.curve_titles(cohort, entry, column) %}
-<figure><h3>Survival over {{ name }}{{ ", by " ~ column if column else "" }}</h3>
+<figure><h3>{{ cohort_table.curves_name(entry) }} over {{ name }}{{ ", by " ~ column if column else "" }}</h3>
 {{ plots.kaplan_meier(entry, titles, cohort_table.with_unit(name, entry.unit)) }}
-<figcaption>{% if column %}{{ wording.log_rank(entry.by[column].log_rank) }} The test reads every row that has a
-value of {{ column }}, whether or not its group is drawn. {% endif %}
+<figcaption>{% if column %}{{ cohort_table.comparison(entry, column) }} {% endif %}
+{% if column and entry.by[column].log_rank %}The test reads every row that has a value of {{ column }}, whether or not
+its group is drawn. {% endif %}
 {% if titles|length > plots.MOST_CURVES %}The {{ plots.MOST_CURVES }} largest groups are drawn. {% endif %}
 {% if titles|length <= plots.MOST_BANDS %}Shading is the 95% interval. {% endif %}
-A curve steps after several events, and is the Kaplan-Meier estimate at the foot of each step. Where it falls by over
-10 points at times that cannot be shown, the line breaks off, and a dot marks the next estimate. The upright line is the
+A curve steps after several events, and is the
+{{ "Kaplan-Meier" if entry.estimate == "survival" else "Aalen-Johansen" }}
+estimate at the end of each step. Where it moves by over 10 points at times that cannot be shown, the line breaks off,
+and a dot marks the next estimate. The upright line is the
 horizon. survival.csv has every step.
 {% if entry.rounded_to > 1 %}Counts are rounded to the nearest {{ entry.rounded_to }}.{% endif %}</figcaption>
 {% call(group) parts.long_table(titles|list, parts.heads(*cohort_table.curve_headings(entry)), "tight", "group") %}
