@@ -196,12 +196,20 @@ def test_one_persons_follow_up_is_counted_apart_only_once_the_sites_approve_that
 
 
 @pytest.mark.slow
-def test_a_lone_value_is_not_hidden_from_the_stop_by_another_thin_one(tmp_path):
+def test_a_lone_value_is_not_hidden_from_the_stop_by_another_thin_one(tmp_path, monkeypatch):
+    # The first stop takes both values together whenever its noise hides that the second is large enough.
+    monkeypatch.setattr("hedgerow.jobs.earlier_runs.columns_with_tiny_subgroups", lambda *_: [])
     rng, keys = np.random.default_rng(0), {"job": "describe", "target": "days", "event": "died", "by": "ward"}
     frame = pd.DataFrame({"days": rng.integers(1, 900, 150), "died": rng.integers(0, 2, 150)})
-    frame["ward"] = ["east", *["west"] * 9, *rng.choice(["north", "south"], 140)]
+    frame["ward"] = ["east", *["west"] * 14, *rng.choice(["north", "south"], 135)]
     sites = site_configs(tmp_path, [frame[start::3] for start in range(3)], base={"require-approval": False})
     with recorded() as messages, pytest.raises(BadInput, match="rare value of --by 'ward'"):
         run_as_deployed(sites, keys | {"out": str(tmp_path / "first")})
     assert messages.tagged("sizes of the curves, scrambled") and not messages.tagged("follow-up by subgroup")
-    run_as_deployed(sites, keys | {"out": str(tmp_path / "second"), "recode": "ward:east=west"})
+
+    keys |= {"out": str(tmp_path / "second"), "recode": "ward:east=west"}
+    with pytest.raises(BadInput, match="approve"):
+        run_as_deployed(sites, keys)
+    for site in sites:
+        list(answer(site.parent, Approvals(site.parent / "work").pending()[0].id, approved=True))
+    assert "west" in run_as_deployed(sites, keys).metrics["survival"]["days"]["curves"]

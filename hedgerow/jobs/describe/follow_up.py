@@ -160,7 +160,8 @@ class CurveCounter:
             if (reached == 1).any() and np.isin(reached, (1, 2)).sum() > 1:
                 raise BadInput(
                     f"A few people have a rare value of --by {column.name!r}, and the sites could read their follow-up "
-                    "from the curves' counts. Join rare values to others with --recode."
+                    "from the curves' counts. Join rare values to others with --recode. The sites must then approve that "
+                    "run, since it differs from this one by those people."
                 )
 
     def count(self, grid: CurveGrid, by: Sequence[Variable]) -> list[CurveCounts]:
