@@ -20,7 +20,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from hedgerow.exchange.releases import Release
+from hedgerow.exchange.releases import Kind, Release
 from hedgerow.exchange.site import Site
 from hedgerow.storage.records import Integers
 
@@ -34,7 +34,9 @@ _SEED_WORDS = 8
 _LEFT, _RIGHT, _REFEREE = range(3)
 
 
-def count_reached(site: Site, tag: str, terms: Callable[[], Integers], limits: Integers, sizes: Integers) -> Integers:
+def count_reached(
+    site: Site, tag: str, terms: Callable[[], Integers], limits: Integers, sizes: Integers, kind: Kind = "moments"
+) -> Integers:
     """Compare some totals with public limits, and give only how many comparisons of each bundle hold.
 
     Parameters
@@ -47,6 +49,8 @@ def count_reached(site: Site, tag: str, terms: Callable[[], Integers], limits: I
         The limits of each total, as (totals, limits).
     sizes
         The number of totals in each bundle. A bundle's totals are consecutive.
+    kind
+        What the result tells of. A deployed site remembers a run for good once `moments` have left without noise.
 
     Returns
     -------
@@ -65,13 +69,14 @@ def count_reached(site: Site, tag: str, terms: Callable[[], Integers], limits: I
         return np.bincount(bundles[is_reached], minlength=len(sizes))
 
     def in_the_open() -> Integers:
-        totals = site.sum(Release(tag, "counts", exact="no third site or no noise can keep them secret"), terms)
+        totals = site.sum(Release(tag, kind, exact="no third site or no noise can keep them secret"), terms)
         return tally((totals[:, None] >= limits).ravel())
 
     def in_secret() -> Integers:
         secret = site.once(_draw_secret, site, tag)
         halves = _split(site, tag, terms, len(limits), secret)
-        gaps = _scramble(site, tag, halves, limits, bundles, secret)
+        scrambled = Release(f"{tag}, scrambled", kind, exact="one site reads signs, in no order")
+        gaps = _scramble(site, scrambled, halves, limits, bundles, secret)
         release = Release(f"{tag}, the result", "counts", exact="little more than a published figure")
         return site.sum(release, lambda: tally(gaps() >= 0) if site.index == _REFEREE else np.zeros_like(sizes))
 
@@ -109,7 +114,7 @@ def _split(site: Site, tag: str, terms: Callable[[], Integers], size: int, secre
 
 
 def _scramble(
-    site: Site, tag: str, halves: Callable[[], Integers], limits: Integers, bundles: Integers, secret: Integers
+    site: Site, release: Release, halves: Callable[[], Integers], limits: Integers, bundles: Integers, secret: Integers
 ) -> Callable[[], Integers]:
     """Take the second step. The result gives the referee a number with the sign of each total less its limit."""
 
@@ -134,7 +139,7 @@ def _scramble(
         high, low = (total - cover()).view(np.uint64).reshape(2, -1)
         return np.asarray((high << np.uint64(32)) + low).view(np.int64)
 
-    total = site.sum(Release(f"{tag}, scrambled", "counts", exact="one site reads signs, in no order"), own)
+    total = site.sum(release, own)
     return gaps
 
 

@@ -206,10 +206,17 @@ def test_a_lone_value_is_not_hidden_from_the_stop_by_another_thin_one(tmp_path, 
     with recorded() as messages, pytest.raises(BadInput, match="rare value of --by 'ward'"):
         run_as_deployed(sites, keys | {"out": str(tmp_path / "first")})
     assert messages.tagged("sizes of the curves, scrambled") and not messages.tagged("follow-up by subgroup")
-
-    keys |= {"out": str(tmp_path / "second"), "recode": "ward:east=west"}
-    with pytest.raises(BadInput, match="approve"):
-        run_as_deployed(sites, keys)
     for site in sites:
         list(answer(site.parent, Approvals(site.parent / "work").pending()[0].id, approved=True))
-    assert "west" in run_as_deployed(sites, keys).metrics["survival"]["days"]["curves"]
+    assert (
+        "west" in run_as_deployed(sites, keys | {"out": str(tmp_path / "second")}).metrics["survival"]["days"]["curves"]
+    )
+
+
+@pytest.mark.slow
+def test_deployed_sites_stop_for_a_competing_event_of_one_person(tmp_path):
+    frame = pd.DataFrame({"days": np.arange(1, 91), "died": [2, *np.resize([0, 1], 89)]})
+    sites = site_configs(tmp_path, [frame[start::3] for start in range(3)], base={"require-approval": False})
+    with recorded() as messages, pytest.raises(BadInput, match="A few people have a --competing event"):
+        run_as_deployed(sites, {"job": "describe", "target": "days", "event": "died", "competing": "2"})
+    assert not messages.tagged("follow-up by subgroup")

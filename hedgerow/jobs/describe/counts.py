@@ -70,7 +70,7 @@ def find_large_cells(lines: Lines, variables: Sequence[Variable]) -> list[Cells]
 
     def compare(tag: str, places: Sequence[int], limits: Sequence[int]) -> Integers:
         ones = np.ones(len(lines) * len(places), np.int64)
-        reached = count_reached(site, tag, lambda: units()[:, places].ravel(), np.outer(ones, limits), ones)
+        reached = count_reached(site, tag, lambda: units()[:, places].ravel(), np.outer(ones, limits), ones, "counts")
         return reached.reshape(len(lines), len(places))
 
     def own_cells() -> Booleans:

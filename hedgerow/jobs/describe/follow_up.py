@@ -17,18 +17,17 @@ import numpy as np
 from hedgerow.counting import times
 from hedgerow.counting.numbers import decimals_from, longer_than
 from hedgerow.counting.times import CENSORED, EVENTS, FIRST_FINE_EDGES, CurveGrid, OwnTimes, TimeCounts
-from hedgerow.data.encoding import MISSING
 from hedgerow.data.rows import refuse_rows
 from hedgerow.data.table import Table
 from hedgerow.disclosure.differences import Crowd
 from hedgerow.disclosure.floor import Floor, Groups, count_units, group_sizes
-from hedgerow.disclosure.withholding import FEWEST_FOR_FIGURES
 from hedgerow.errors import BadInput
 from hedgerow.exchange.comparisons import count_reached
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.describe.life_tables import Hazards
 from hedgerow.jobs.describe.variables import Variable
+from hedgerow.jobs.earlier_runs import Memory, stop_unless_approved
 from hedgerow.numerics.intervals import divide
 from hedgerow.numerics.sums import sum_by
 from hedgerow.outcomes.regression import require_labels
@@ -144,25 +143,29 @@ class CurveCounter:
         grid = times.curve_grid(fine, settings.horizon, floor, counts[2:].sum(axis=0))
         return FollowUp(grid, untimed=max(int(statuses[:, 1].sum()), 1) if has_untimed else 0)
 
-    def refuse_hidden_few(self, by: Sequence[Variable], crowd: Crowd) -> None:
-        """Refuse a slot of a few people that lies beside another thin one, in three rounds.
+    def stop_for_a_few(self, by: Sequence[Variable], memory: Memory, crowd: Crowd) -> None:
+        """Stop a deployed run in which a few people make a slot or have a competing event, in four rounds.
 
-        The stop of `jobs/earlier_runs.py` comes before the values are named, and takes the thin ones together.
+        The stop of `jobs/earlier_runs.py` comes before the values are named, and may take several slots together.
         """
-        for column in by:
+        divisions = [(f"a rare value of --by {each.name!r}", each.slots) for each in by]
+        divisions += [("a --competing event", 1)] * bool(self.table.settings.competing)
+        if not divisions:
+            return
+        causes, sizes = zip(*divisions, strict=True)
 
-            def own(column: Variable = column) -> Integers:
-                return count_units(column.slots_of(self.table)[self._own.known], column.slots, self._own.groups)
+        def own() -> Integers:
+            slots = [each.slots_of(self.table)[self._own.known] for each in by] + [(self._kinds == COMPETING) - 1]
+            return np.concatenate([count_units(*each, self._own.groups) for each in zip(slots, sizes, strict=False)])
 
-            sizes = np.sort([1, crowd.least, FEWEST_FOR_FIGURES])
-            limits, ones = np.tile(sizes, (column.slots, 1)), np.ones(column.slots, np.int64)
-            reached = count_reached(self.site, "sizes of the curves", own, limits, ones)[:MISSING]
-            if (reached == 1).any() and np.isin(reached, (1, 2)).sum() > 1:
-                raise BadInput(
-                    f"A few people have a rare value of --by {column.name!r}, and the sites could read their follow-up "
-                    "from the curves' counts. Join rare values to others with --recode. The sites must then approve that "
-                    "run, since it differs from this one by those people."
-                )
+        def describe(are_few: Booleans) -> tuple[str, str]:
+            held = " or ".join(dict.fromkeys(np.repeat(causes, sizes)[are_few].tolist()))
+            risk = f"A few people have {held}, and the sites could read their follow-up from the curves' counts."
+            return risk, "Join rare values to others with --recode."
+
+        limits, ones = np.tile([1, crowd.least], (sum(sizes), 1)), np.ones(sum(sizes), np.int64)
+        are_few = count_reached(self.site, "sizes of the curves", own, limits, ones, "counts") == 1
+        stop_unless_approved(self.site, memory, "curves of a few people", lambda: are_few, describe)
 
     def count(self, grid: CurveGrid, by: Sequence[Variable]) -> list[CurveCounts]:
         """Count everyone in the last grid, and then each slot of each `--by` column. It takes one round."""

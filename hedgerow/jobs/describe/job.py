@@ -6,7 +6,6 @@ from typing import cast
 from hedgerow.data.cells import name_key
 from hedgerow.data.rows import require_columns
 from hedgerow.data.table import Table
-from hedgerow.disclosure.differences import Crowd
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.check import Findings, review
@@ -29,24 +28,16 @@ def describe_rows(site: Site, inputs: Inputs) -> JobResult:
     """
     table = site.cached("described", lambda: described_table(inputs.table))
     table, plan = settle_columns(site, table, plan_of(site, inputs, table), fill_flags=True)
-    settings, limits = table.settings, inputs.limits
+    settings = table.settings
     include_rows(site, inputs, table, plan, follow_ups=plan.targets)
 
     def check() -> Findings:
         return site.shared(review, site, Subject.of_plan(table, plan)).unless_false(settings)
 
-    findings, result = site.together(check, lambda: describe_cohort(site, table, plan, limits, _crowd(inputs)))
+    findings, result = site.together(check, lambda: describe_cohort(site, table, plan, inputs))
     levels = ((cell.column, cell.level) for cell in result.cohort.cells if cell.level)
     site.cached("spellings are clear", lambda: refuse_two_spellings(levels, table))
     return replace(cast(JobResult, result), findings=findings)
-
-
-def _crowd(inputs: Inputs) -> Crowd | None:
-    """The fewest people whom deployed sites let a run count apart, unless they all accept any such risk."""
-    asked = inputs.contributions.values()
-    if inputs.memory is None or all(each.accepts_any_risk for each in asked):
-        return None
-    return Crowd.of(inputs.table.settings.min_category_count, *(each.floor for each in asked))
 
 
 def described_table(table: Table) -> Table:

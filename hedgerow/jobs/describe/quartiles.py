@@ -107,7 +107,10 @@ class QuartileCounter:
 
     def _bracket(self, wanted: Booleans) -> Floats:
         """Give a step below each quartile's neighbours and one at or above them, as (2, lines, 3), or NaN."""
-        count = int(np.clip(self.distribution.filled / _ROWS_BETWEEN_CUTS, 3, self.lines.pieces // 8))
+        most = (
+            _NOISY_CUTS + 1 if self.lines.noise else self.lines.pieces // 8
+        )  # Open counts would be a subgroup's histogram.
+        count = int(np.clip(self.distribution.filled / _ROWS_BETWEEN_CUTS, 3, most))
         even = self._in_steps(self.distribution.quantile(np.arange(1, count + 1) / (count + 1)))
         low, high = self._in_steps(np.array(self.distribution.range(self.lines.floor)))
         frequent, tails = even[1:][np.diff(even) == 0], np.ceil(self._spread * self._steps_in_one * _TAILS)

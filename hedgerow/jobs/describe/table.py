@@ -37,19 +37,17 @@ from hedgerow.jobs.describe.moments import MomentCounter, Moments
 from hedgerow.jobs.describe.quartiles import QuartileCounter, Quartiles
 from hedgerow.jobs.describe.variables import EVERY_ROW, Variable, agree_variables
 from hedgerow.jobs.describe.weights import usual_weights, weighted_shares
+from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.schema.columns import ColumnPlan
-from hedgerow.jobs.schema.limits import Limits
 from hedgerow.storage.records import Floats, record
 
 T = TypeVar("T")
 _MARGIN = 10  # deviations of its noise, by which the count of rows is never short
 
 
-def describe_cohort(site: Site, table: Table, plan: ColumnPlan, limits: Limits, crowd: Crowd | None) -> JobResult:
+def describe_cohort(site: Site, table: Table, plan: ColumnPlan, inputs: Inputs) -> JobResult:
     """Describe the rows of all the sites. The result is the same at every site.
-
-    `crowd` is the fewest people whose follow-up may be counted apart, or None if no site asks for that.
 
     Raises
     ------
@@ -59,7 +57,7 @@ def describe_cohort(site: Site, table: Table, plan: ColumnPlan, limits: Limits, 
     groups, floor = site.cached("groups", lambda: groups_of(table)), table.settings.min_category_count
     curves = [CurveCounter(site, table, groups, name) for name in plan.targets]
     variables, (group_size, most_rows), *follow_ups = site.together(
-        lambda: site.shared(agree_variables, site, table, groups, plan, limits),
+        lambda: site.shared(agree_variables, site, table, groups, plan, inputs.limits),
         lambda: site.shared(_measure_table, site, table, groups),
         *(partial(site.shared, curve.agree_grid) for curve in curves),
     )
@@ -72,8 +70,9 @@ def describe_cohort(site: Site, table: Table, plan: ColumnPlan, limits: Limits, 
         lines = replace(lines, usual_weights=site.shared(usual_weights, lines))
 
     def total(curve: CurveCounter, grid: CurveGrid) -> CurveTotals:
-        if crowd is not None:
-            curve.refuse_hidden_few(lines.by, crowd)
+        asked = inputs.contributions.values()
+        if inputs.memory is not None and not all(each.accepts_any_risk for each in asked):
+            curve.stop_for_a_few(lines.by, inputs.memory, Crowd.of(floor, *(each.floor for each in asked)))
         return total_curves(curve, grid, lines)
 
     totals, *curve_counts = site.together(

@@ -53,7 +53,7 @@ def usual_weights(lines: Lines) -> Floats:
         return np.asarray(np.rint(np.ravel(sums) * _PARTS), np.int64)
 
     limits = np.full((2 * len(lines) * len(_SIZES), 1), int(clipped_squares(lines.floor, 0)[0] * _PARTS))
-    reached = count_reached(site, "sizes of the weights", own, limits, np.full(2 * len(lines), len(_SIZES)))
+    reached = count_reached(site, "sizes of the weights", own, limits, np.full(2 * len(lines), len(_SIZES)), "counts")
     of_weights, of_rows = _SIZES[reached.clip(max=len(_SIZES) - 1)].reshape(2, -1)
 
     def own_dominant() -> Booleans:
