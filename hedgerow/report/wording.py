@@ -108,7 +108,7 @@ def cohort_note(metrics: Json) -> str:
         noise = ", after noise of about two rows" if cohort["has_noisy_counts"] else ""
         sentences.append(
             f"So that subtraction gives no small count back, each count is rounded to the nearest "
-            f"{cohort['rounded_to']}{noise}. Percentages follow from those counts, whose sum may differ from their total."
+            f"{cohort['rounded_to']}{noise}. Percentages follow from those counts, which may not sum to their total."
         )
     if cohort["weighted_by"]:
         sentences.append(f"Counts are of rows. Percentages and statistics are weighted by {cohort['weighted_by']!r}.")

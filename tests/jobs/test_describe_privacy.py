@@ -102,7 +102,9 @@ def test_two_deployed_sites_compare_only_totals_with_noise(tmp_path):
         ).cohort
     assert cohort.has_noisy_counts and cohort.has_noisy_means and not messages.tagged("counts by subgroup")
     assert (messages.tagged("cells that reach the floor")[0].terms[0] < 0).any()
-    assert (np.diff(messages.tagged("quartiles")[0].terms[0][:8]) > 0).any()  # which no true counts could give
+    # A median's terms at the lowest cut and at the highest would cancel.
+    medians = np.array(list(messages.tagged("quartiles")[0].terms.values())).reshape(2, 3, 6, -1)[:, :, 0]
+    assert (medians[..., 0] + medians[..., -1]).any()
     errors = cell_errors(frame, "arm", cohort.cells, cohort.quantile_errors)
     assert errors["counts"] <= 8 and errors["means_in_deviations"] < 0.05 and errors["quartiles_in_deviations"] < 0.25
 

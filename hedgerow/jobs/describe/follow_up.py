@@ -81,7 +81,8 @@ def at_risk(counts: AnyArray) -> AnyArray:
 def hazards_of(counts: AnyArray) -> Hazards:
     """Give the hazards of one slot's counts."""
     rows = at_risk(counts).astype(np.float64)
-    return Hazards(*(np.nan_to_num(divide(counts[kind], rows)).clip(0, 1) for kind in (EVENTS, COMPETING)), rows)
+    event, competing = (np.nan_to_num(divide(counts[kind], rows)).clip(0, 1) for kind in (EVENTS, COMPETING))
+    return Hazards(event, competing, rows)
 
 
 @dataclass(frozen=True)

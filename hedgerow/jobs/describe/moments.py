@@ -116,7 +116,7 @@ class MomentCounter:
         is_noisy = np.asarray((~lines.are_parts & has_thin) | bool(lines.noise))
 
         def own_sums() -> Floats:
-            is_clipped = is_thin[lines.of_rows].any(axis=0)
+            is_clipped = np.asarray(is_thin[lines.of_rows].any(axis=0))
             return self._sums(origins, scales.clip(max=self._scale), is_clipped, is_noisy, not shown.is_exact)
 
         def narrow(known: _Brackets) -> _Brackets:
