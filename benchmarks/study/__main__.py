@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import datasets
 from benchmarks.study import cases, coverage, designs, layouts, survival
 from benchmarks.study.cohort import cell_errors
-from benchmarks.study.regression import federated, worst_errors, worst_joint_errors
+from benchmarks.study.regression import deployed, federated, worst_errors, worst_joint_errors
 from hedgerow.engines.embedded import run_job
 
 Lines = Iterator[list[object]]
@@ -38,6 +38,18 @@ def splines(data: Path) -> Lines:
         entry, rounds = runs[0][1]["coefficients"][model["target"]], [str(each["rounds"]) for _, each in runs]
         title = f"{entry['family']} of `{model['target']}`"
         yield [f"`{name}`", title, len(entry["terms"]), *(f"{each:.0e}" for each in errors), " and ".join(rounds)]
+
+
+def glm_designs(data: Path) -> Lines:
+    yield ["Table", "Regression", "Design", "Estimates", "Standard errors", "Rounds"]
+    for name in ("indo-rct", "opt", "ncctg-lung"):
+        for model in cases.REGRESSIONS[name]:
+            plain = model | {"site-column": cases.SITE_COLUMNS[name], "folds": 0}
+            for design, frame, keys in cases.designs(cases.read(data, name), plain):
+                metrics = deployed(frame, keys)
+                title = f"{metrics['coefficients'][model['target']]['family']} of `{model['target']}`"
+                errors = (f"{each:.0e}" for each in worst_errors(frame, keys, metrics))
+                yield [f"`{name}`", title, design, *errors, metrics["rounds"]]
 
 
 def intervals(_: Path) -> Lines:
@@ -105,7 +117,7 @@ def costs(_: Path) -> Lines:
 
 TABLES = {
     table.__name__: table for table in (coefficients, splines, intervals, refusals, cohorts, curves, options, costs)
-}
+} | {"designs": glm_designs}
 
 
 def main() -> None:

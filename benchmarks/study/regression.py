@@ -2,14 +2,17 @@
 
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.stats import chi2
 
+from benchmarks.disclosure.runs import site_of
 from hedgerow.data.cells import spell
-from hedgerow.engines.embedded import run_job
+from hedgerow.engines.embedded import run_as_deployed, run_job
 from hedgerow.run_folder.tables import coefficient_table
 
 Keys = Mapping[str, Any]
@@ -18,6 +21,15 @@ Keys = Mapping[str, Any]
 def federated(frame: pd.DataFrame, keys: Keys) -> dict[str, Any]:
     """The metrics of a masked run, whose sites are the values of the key `site-column`."""
     return run_job([frame], {"method": "glm", "masking": True, **keys}).metrics
+
+
+def deployed(frame: pd.DataFrame, keys: Keys) -> dict[str, Any]:
+    """The metrics of the same run at deployed sites, which have the default policy but ask for no approval."""
+    column, keys = keys["site-column"], {key: value for key, value in keys.items() if key != "site-column"}
+    with TemporaryDirectory() as folder:
+        frames = [rows.drop(columns=column) for _, rows in frame.groupby(column, dropna=False)]
+        sites = [site_of(Path(folder, f"site-{place}"), rows, place, {}) for place, rows in enumerate(frames)]
+        return run_as_deployed(sites, {"method": "glm", **keys}).metrics
 
 
 def spline_term(values: pd.Series, knots: list[float], order: int) -> pd.Series:

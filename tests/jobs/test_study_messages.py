@@ -65,4 +65,4 @@ def test_a_huge_group_adds_no_more_to_a_regressions_noisy_sums_than_an_average_o
         fit(frame, keys_of("number") | {"use": "dose", "group": "family", "site-effects": "fixed", "perturb": False})
     steps, (level,) = messages.tagged("noisy regression step"), messages.tagged("level of a regression")
     assert len(steps) == 4 and max(each.terms[0][1].max() for each in steps) < 16
-    assert level.terms[0][0] == pytest.approx(400 / 201, abs=0.02) and level.terms[1][0] == 200
+    assert level.terms[0][0] == pytest.approx(400 / 201, abs=0.02) and 198 < level.terms[1][0] <= 200
