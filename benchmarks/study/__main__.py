@@ -115,7 +115,6 @@ def costs(_: Path) -> Lines:
         yield [scenario.title, *(each for run in runs for each in (run["rounds"], round(run["bytes_per_site"] / 1e3)))]
 
 
-<<<<<<< HEAD
 TABLES = {
     table.__name__: table for table in (coefficients, splines, intervals, refusals, cohorts, curves, options, costs)
 } | {"designs": glm_designs}

@@ -289,6 +289,9 @@ def regression_headline(metrics: Json, target: str) -> str:
     """Say which regression was fitted to a target, and on which rows."""
     estimates = metrics["coefficients"][target]
     outcome = target if estimates["positive"] is None else f"{target}={estimates['positive']}"
+    designs = {"competing": "cause-specific", "entry": "with delayed entry", "weight": "weighted"}
+    design = ", ".join(words for key, words in designs.items() if metrics["settings"].get(key))
+    outcome += f" ({design})" if design else ""
     rows = counted(estimates["rows"], "row")
     if estimates["events"] is not None:
         rows += f" with {counted(estimates['events'], 'event')}"

@@ -206,7 +206,9 @@ class Support:
     def _faults(self, counts: Integers, wildness: int) -> Booleans:
         floor, (wild, terms, pairs, by_weight) = self._floor, self._parts(counts)
         are_wild = floor.is_small(np.split(wild, len(_WILD_SHARES))[wildness])
-        outweighed = is_outweighed(by_weight.reshape(len(self._weighted), 2, -1), floor) if self._weighted else []
+        outweighed = np.zeros(0, bool)
+        if self._weighted:
+            outweighed = is_outweighed(by_weight.reshape(len(self._weighted), 2, -1), floor)
         return np.array([*are_wild, *floor.is_small(terms), *self._pairs.hang_on_few(pairs, floor), *outweighed], bool)
 
 
