@@ -85,6 +85,13 @@ def beside_a_whole_site(frames):
     return {"site-effects": "fixed"}
 
 
+def far_out(frames):
+    """A value is not wild among all the rows, and is among those outside the largest site."""
+    frames[0] = clinic(0, 1000)
+    frames[1].loc[0, "age"] = 1600
+    return {"use": "age", "real": ["age", "age=1600"]}
+
+
 def heavy(frames):
     for frame in frames:
         frame["weight"] = np.where(frame["ward"] == "rare", 100, 1)
@@ -95,7 +102,7 @@ def heavy(frames):
     "layout",
     [
         pytest.param(alike, marks=pytest.mark.slow),
-        *(pytest.param(each, marks=pytest.mark.extended) for each in (crossed, beside_a_whole_site, heavy)),
+        *(pytest.param(each, marks=pytest.mark.extended) for each in (crossed, beside_a_whole_site, far_out, heavy)),
     ],
 )
 def test_other_ways_to_be_alone_stop_the_run_too(tmp_path, layout):
