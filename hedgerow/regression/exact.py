@@ -211,7 +211,10 @@ class ExactSearch:
         changes = np.maximum(np.abs(changes), max(noise / self.precision, DAMPING))
         directions = whitening.T @ rotation
         along = -(gradients[best] @ directions) / changes
-        is_falling = (changes < 1 / FLATTENING) & (changes > VANISHED * (self.usual @ directions**2))
+        is_curved = changes > VANISHED * (self.usual @ directions**2)
+        is_falling = (changes < 1 / FLATTENING) & is_curved
+        # At the foot of a tail, even a short step changes the curvature, and so the errors.
+        is_unsettled = is_falling.any() or (self.leaps > 0 and is_curved.all())
         path = (
             ()
             if is_falling.any() or not self.has_groups
@@ -234,7 +237,7 @@ class ExactSearch:
             tail=tail,
             leaps=len(leaps),
             path=path,
-            done=distance < (GROUPED_TOLERANCE if self.has_groups else TOLERANCE) and not is_falling.any(),
+            done=distance < (GROUPED_TOLERANCE if self.has_groups else TOLERANCE) and not is_unsettled,
         )
 
 

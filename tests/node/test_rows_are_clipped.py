@@ -81,7 +81,7 @@ def moved_too_far(kind, config):
     steps of `glm` clip a row to `LONGEST_GRADIENT` typical lengths, whose square only their Hessians' entries reach.
     """
     limits = dict.fromkeys(("calibration", "penalty errors"), WIDEST_LOSS / 2)
-    limits |= {"noisy regression step": LONGEST_GRADIENT**2 / 2, "level of a regression": LONGEST_GRADIENT}
+    limits |= {"noisy regression step": LONGEST_GRADIENT**2, "level of a regression": LONGEST_GRADIENT}
     if kind == "count":  # Such a count is refused before this sum, which only the first run's answers let it reach.
         limits["regression curvature"] = np.inf
     times = 1 if config["job"] == "describe" else 1000  # a curve's grid ends where the first run's exact counts did

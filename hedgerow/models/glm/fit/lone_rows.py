@@ -104,6 +104,9 @@ def _has_row(site: Site, regression: SiteRegression, products: Floats, free: Boo
 
 
 def _has_leverage(site: Site, regression: SiteRegression, weights: Floats, covariance: Floats, least: float) -> bool:
+    if not regression.family.has_intercept:  # Cox's rows have no fitted label
+        return False
+
     def own() -> Booleans:
         return np.array([Floor(regression.schema.floor).is_small(regression.has_lone_row(weights, covariance, least))])
 
