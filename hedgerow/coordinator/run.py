@@ -157,10 +157,9 @@ class _CoordinatedRun:
         return result
 
     def _versions(self) -> Versions:
-        """Give the versions that each site must have: the protocol's, and those of the run's method and baselines."""
+        """Give the versions that each site must have. Even `describe` has a method, whose keys are in its settings."""
         method = self.settings.method
-        uses_method = job_for(self.launch.job, self.settings).uses_method
-        return Versions.of([method, *method_named(method).baselines.values()] if uses_method else [])
+        return Versions.of([method, *method_named(method).baselines.values()])
 
     def _dismiss(self, final: bool) -> None:
         if self.deployed and self.hello is not None:  # only a deployed site keeps keys on disk

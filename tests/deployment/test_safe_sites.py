@@ -5,14 +5,19 @@ import re
 import time
 from contextlib import ExitStack, contextmanager
 
+import numpy as np
+import pandas as pd
 import pytest
+import sqlalchemy
 
 from hedgerow import __version__
 from hedgerow.engines.bundles import stage_app
 from hedgerow.federation.keys import SiteKey
 from hedgerow.node.approvals import Approvals
-from tests.deployment.harness import wait_for
+from tests.deployment.harness import wait_for, without_a_network
 from tests.deployment.network import SHORT, Network, assert_as_unbroken
+from tests.postgresql import PASSWORD
+from tests.support import QUICK
 
 pytestmark = pytest.mark.deployment
 
@@ -127,6 +132,26 @@ def test_sites_take_a_run_of_another_release_unless_it_has_another_protocol(netw
         run_with("pyproject.toml", "version", '"9.9.9"').ends(0, "results")
     refused = run_with("hedgerow/exchange/versions.py", "PROTOCOL", 99)
     refused.says(r"Site 'cleveland'.*Hedgerow 9.9.9 has version 99. Upgrade the site").stop()
+
+
+@pytest.mark.extended
+def test_sites_on_postgresql_sqlite_and_a_file_give_the_estimates_of_three_files(network, postgresql, tmp_path):
+    keys = QUICK | {"method": "glm", "use": '["age", "sex", "thalach", "oldpeak"]'}
+    configs = {name: network.folder / name / "site.toml" for name in network.files}
+    expected = without_a_network([path.parent for path in configs.values()], keys | {"target": "disease"})
+    (tmp_path / "password").write_text(PASSWORD, "utf-8")
+    engines = {"cleveland": postgresql.engine, "hungarian": sqlalchemy.create_engine(f"sqlite:///{tmp_path}/rows.db")}
+    with unasked(network):  # which also puts the files back
+        for name, url in {"cleveland": postgresql.url, "hungarian": str(engines["hungarian"].url)}.items():
+            pd.read_csv(network.files[name]).to_sql("visits", engines[name], index=False, if_exists="replace")
+            lines = f'database = "{url}"\nquery = "SELECT * FROM visits"\npassword-file = "{tmp_path}/password"'
+            configs[name].write_text(re.sub("(?m)^data = .*", lines, configs[name].read_text()))
+        run = network.train(out="databases", keys=keys).ends(0)
+    engines["hungarian"].dispose()
+    found = pd.read_csv(network.folder / "databases/coefficients.csv")
+    terms = pd.DataFrame(expected.metrics["coefficients"]["disease"]["terms"])
+    np.testing.assert_allclose(found[["estimate", "std_error"]], terms[["estimate", "std_error"]], rtol=1e-4)
+    assert "p@ss" not in run.output + network.coordinator.output + network.sites["cleveland"].output
 
 
 def test_monitoring_finds_all_in_order_and_each_sites_version(network):

@@ -67,6 +67,7 @@ def exchanged(name):
 
     with TemporaryDirectory() as folder, ExitStack() as stack:
         stack.enter_context(patch.object(Gate, "_release", noting))
+        stack.enter_context(patch("os.fsync"))
         stack.enter_context(patch("hedgerow.numerics.noise.discrete_gaussian", lambda _, count: np.zeros(count, int)))
         if name == "deployed":  # where a run is compared with an earlier one
             sites = site_configs(Path(folder), frames, base={"require-approval": False, "require-noise": False})
@@ -93,7 +94,7 @@ def envelope():
     with (
         patch.object(client_app, "app", listening),
         patch("secrets.token_bytes", lambda size: hashlib.sha256(b"%d" % next(draws)).digest()[:size]),
-        patch("hedgerow.__version__", "any"),
+        patch.object(Gate, "_digest_of_request", lambda _: ""),  # which has the default method's keys
     ):
         embedded.run_at_sites(work, 3, masking=True, run="20260101-000000-abcdef")
     records = protocol.Hello, protocol.Member, protocol.Turn, protocol.Request, versions.Versions

@@ -8,6 +8,7 @@ import pytest
 import hedgerow
 from hedgerow.exchange import masks, perturbation
 from hedgerow.models.glm import settings as glm
+from hedgerow.models.rvfl import settings as rvfl
 from tests.released.exchanges import PINNED, faults, snapshot
 
 
@@ -25,6 +26,8 @@ def test_what_is_exchanged_is_the_last_releases_unless_a_version_was_raised():
 @pytest.mark.extended
 def test_a_change_is_noticed_until_a_version_is_raised(monkeypatch):
     pinned, share, derive = snapshot(["glm"]), perturbation.Perturbation.share, masks.derive
+    monkeypatch.setattr(hedgerow, "__version__", "9.9.9")
+    monkeypatch.setattr(rvfl, "METHOD", replace(rvfl.METHOD, version=rvfl.METHOD.version + 1))
     assert faults(pinned) == []
     with monkeypatch.context() as changed:
         changed.setattr(masks, "derive", lambda *parts: derive(*parts, "anew"))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from sqlalchemy import URL, Connection
 
 PASSWORD_VARIABLE = "HEDGEROW_DATABASE_PASSWORD"
-_A_PASSWORD = re.compile(r"(?i)pass(word|wd)|pwd|secret")
+_A_PASSWORD = re.compile(r"(?i)(password|passwd|pwd|secret|token)\s*=")  # as an option, or within an ODBC string
 _BATCH_CELLS = 500_000
 _CONNECT_SECONDS = 30
 _READ_ONLY_DIALECTS = ("postgresql", "mysql", "mariadb", "oracle")  # which have SET TRANSACTION READ ONLY
@@ -50,7 +50,7 @@ def checked_url(text: str, folder: Path) -> str:
         raise BadInput(
             "Give the database as postgresql://USER@HOST/NAME, as sqlite:///FILE or as a like URL."
         ) from None
-    if url.password is not None or _A_PASSWORD.search(str(dict(url.query))):
+    if url.password is not None or any(_A_PASSWORD.search(f"{key}={value}") for key, value in url.query.items()):
         raise BadInput(
             f"The database's URL may not hold a password. Put that in a password-file, or in {PASSWORD_VARIABLE}."
         )
