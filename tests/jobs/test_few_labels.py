@@ -15,7 +15,7 @@ from hedgerow.exchange.perturbation import Perturbation
 from hedgerow.exchange.site import Site, evaluated
 from hedgerow.jobs.validation.baselines import fit_baselines
 from hedgerow.jobs.validation.folds import Folds
-from hedgerow.jobs.validation.learning_curve import SHARES_WON, learning_curves
+from hedgerow.jobs.validation.learning_curve import SHARES_WON, Gap, learning_curves
 from hedgerow.models.base import learner_of
 from hedgerow.outcomes.task import task_of
 from hedgerow.report.few_labels import unlabelled_answer
@@ -79,11 +79,11 @@ def test_the_comparison_has_the_noise_of_the_folds_and_its_own_tags(task):
 def test_a_forecast_wins_a_share_of_the_gap_and_stays_possible(task):
     scores, share = {"y": {"accuracy": 0.8, "log_loss": 0.5}}, SHARES_WON[2]
     for gaps, expected in [((0.2, 0.1), (0.1, 0.2)), ((-0.2, -0.1), (0, 0)), ((9, 0.9), (0.2, 0.5))]:
-        now, twice, _ = learning_curves(task.schema, scores, [gaps])["y"]
+        now, twice, _ = learning_curves(task.schema, scores, [[Gap(each, 0) for each in gaps]])["y"]
         assert now == {"labels": 90, "is_forecast": False, **scores["y"]}
         assert twice["labels"] == 180
         assert [twice["accuracy"] - 0.8, 0.5 - twice["log_loss"]] == pytest.approx(share * np.array(expected))
-    assert not learning_curves(task.schema, {"y": {"accuracy": None, "log_loss": None}}, [(0.2, 0.1)])
+    assert not learning_curves(task.schema, {"y": {"accuracy": None, "log_loss": None}}, [[Gap(0.1, 0)] * 2])
 
 
 @pytest.mark.parametrize(

@@ -29,23 +29,23 @@ def test_a_factor_is_the_cause_that_the_columns_share():
     rng = np.random.default_rng(0)
     cause = rng.normal(size=2000)
     values = 3 + np.column_stack([0.7 * rng.normal(size=(2000, 8)) + 0.7 * cause[:, None], rng.normal(size=(2000, 8))])
-    (found,) = factors_of(covariance_of(values), 16).layer(values.T)
+    (found,) = factors_of(covariance_of(values)).layer(values.T)
     assert abs(np.corrcoef(found, cause)[0, 1]) > 0.93
     assert found.mean() == pytest.approx(0, abs=1e-5)
 
 
 @pytest.mark.parametrize("rows", [100, 3000])
 def test_independent_columns_have_no_factor(rows):
-    assert factors_of(covariance_of(np.random.default_rng(1).normal(size=(rows, 40))), 40).layer is None
+    assert factors_of(covariance_of(np.random.default_rng(1).normal(size=(rows, 40)))).layer is None
 
 
 def test_the_factors_are_limited_and_do_not_depend_on_the_eigenvectors_signs(monkeypatch):
     variances, eigh = np.append(np.linspace(3, 4, 40), np.full(160, 0.1)), np.linalg.eigh
     covariance = Covariance(np.zeros(200), np.diag(variances), 1e6, 0.0)
-    usual = factors_of(covariance, 200).layer
+    usual = factors_of(covariance).layer
     monkeypatch.setattr(np.linalg, "eigh", lambda matrix: (eigh(matrix)[0], eigh(matrix)[1] * np.resize([1, -1], 200)))
     assert len(usual) == MOST_FACTORS
-    np.testing.assert_allclose(factors_of(covariance, 200).layer.weights, usual.weights, atol=1e-6)
+    np.testing.assert_allclose(factors_of(covariance).layer.weights, usual.weights, atol=1e-6)
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ A model does better on the rows that it learned from than on held-out ones, and 
 sides (Cortes et al., Learning curves: asymptotic values and rate of convergence, 1994). If the model kept its effective
 number of weights, twice the labels would win a quarter of the gap. It grows with them instead, and so wins less.
 
-The sites sum the gap in the two rounds of the scores, with noise.
+The sites sum the gap in a round of the scores, with noise.
 """
 
 import numpy as np
@@ -17,16 +17,32 @@ from hedgerow.jobs.validation.scoring import JOINT
 from hedgerow.models.base import Predictor
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes import kind_of
-from hedgerow.outcomes.scorer import Span
-from hedgerow.storage.records import Floats
+from hedgerow.storage.records import Floats, record
 
 # The share of the gap that so many times the labels win. `benchmarks.labelling.few` checks it against real doublings.
 SHARES_WON = {2: 0.16, 4: 0.26}
-_MISTAKES = Span(-1, 1)
+USUAL_GAP, GAP_DEVIATION = 0.4, 0.25  # as shares of the held-out loss, where the labels are so few that noise matters
 
 
-def measure_gaps(site: Site, scored: ScoredRows, fitted: Predictor) -> list[tuple[float, float]]:
-    """Give each target's gap in its deciding loss and in its share of mistakes.
+@record
+class Gap:
+    """A held-out loss less that of the same rows once learned from: its `mean`, and the `noise` on that."""
+
+    mean: float
+    noise: float
+
+    def likeliest(self, loss: float) -> float:
+        """Give the gap of this held-out loss, drawn towards the usual one as far as it is noisy.
+
+        >>> Gap(0.1, noise=0).likeliest(0.5), round(Gap(-3, noise=100).likeliest(0.5), 3)
+        (0.1, 0.2)
+        """
+        doubt = self.noise**2 / (self.noise**2 + (GAP_DEVIATION * loss) ** 2 + 1e-12)
+        return float(np.clip(self.mean + doubt * (USUAL_GAP * loss - self.mean), 0, abs(loss)))
+
+
+def measure_gaps(site: Site, scored: ScoredRows, fitted: Predictor) -> list[list[Gap]]:
+    """Give each target's gaps, in its deciding loss and in its share of mistakes.
 
     Parameters
     ----------
@@ -35,54 +51,37 @@ def measure_gaps(site: Site, scored: ScoredRows, fitted: Predictor) -> list[tupl
     fitted
         The model that learned from all of those rows.
     """
-    task, kind, most_rows = scored.task, kind_of(scored.task.schema), scored.census.most_rows
-    loss, targets = next(iter(kind.deciding)), task.schema.targets
-    units = [scored.units(place) for place in range(len(targets))]
-    usual = (kind.scorer.reaches(target)[loss] for target in targets)
-    reaches = [reach._replace(smallest=reach.least_gap or reach.smallest) for reach in usual]
+    task, kind, targets = scored.task, kind_of(scored.task.schema), scored.task.schema.targets
+    loss = next(iter(kind.deciding))
+    reaches = (kind.scorer.reaches(target)[loss] for target in targets)
+    limits = np.array([[max(reach.usual, reach.least_gap or 0), 1] for reach in reaches])
 
     def terms(answers: list[Floats], place: int) -> Floats:
         predictions = scored.predictions(answers, place)
         losses, mistakes = kind.scorer.unbounded(predictions)[loss], kind.scorer.mistakes(predictions)
-        return np.array([losses, np.zeros_like(losses) if mistakes is None else mistakes])
+        return np.column_stack([losses, np.zeros_like(losses) if mistakes is None else mistakes]) / limits[place]
 
-    def own_gaps() -> list[Floats]:
+    def own_totals() -> Floats:
         learned = scored.predict(lambda rows: fitted.predict(task.schema, task.rows[rows]))
-        return [terms(scored.answers[JOINT], place) - terms(learned, place) for place in range(len(targets))]
+        gaps = (terms(scored.answers[JOINT], place) - terms(learned, place) for place in range(len(targets)))
+        return np.array([own.clip(-1, 1).sum(axis=0) for own in gaps])
 
-    def gaps(place: int) -> Floats:
-        return site.cached("learning gaps", own_gaps)[place]
-
-    first = Release("sizes of the learning curve", "counts", per_row=most_rows)
-    second = Release("learning curve", "moments", per_row=most_rows, repeats=2)
-    counts = site.sum(first, lambda: [own.count_sizes(gaps(at)[0], reaches[at]) for at, own in enumerate(units)])
-    rows = [max(round(scored.census.rows * target.labelled / task.schema.labels), 1) for target in targets]
-    limits = [
-        own.reach(counts[at], reaches[at], rows[at], site.noise(first), scored.floor) for at, own in enumerate(units)
-    ]
-
-    def own_totals() -> list[tuple[float, float]]:
-        spans = [Span(-limit, limit) for limit in limits]
-        return [(own.total(gaps(at)[0], spans[at]), own.total(gaps(at)[1], _MISTAKES)) for at, own in enumerate(units)]
-
-    totals = site.sum(second, own_totals)
-    return [(limits[at] * losses / rows[at], mistakes / rows[at]) for at, (losses, mistakes) in enumerate(totals)]
+    release = Release("learning curve", "moments", per_row=scored.census.most_rows, repeats=2)
+    rows = [[max(scored.census.rows * target.labelled / task.schema.labels, 1)] for target in targets]
+    means, noises = site.sum(release, own_totals) * limits / rows, site.noise(release) * limits / rows
+    return [list(map(Gap, *own)) for own in zip(means.tolist(), noises.tolist(), strict=True)]
 
 
-def learning_curves(schema: Schema, scores: dict[str, Json], gaps: list[tuple[float, float]]) -> dict[str, list[Json]]:
-    """Give each target's points: the held-out `scores` of its labels, and then the forecasts for more.
-
-    A target whose scores are not shown has none. Noise may take a gap under zero or over the whole loss, and neither
-    can be won.
-    """
+def learning_curves(schema: Schema, scores: dict[str, Json], gaps: list[list[Gap]]) -> dict[str, list[Json]]:
+    """Give each target's points: the held-out `scores` of its labels, if they are shown, and the forecasts for more."""
     loss, curves = next(iter(kind_of(schema).deciding)), {}
     for target, (of_loss, of_mistakes) in zip(schema.targets, gaps, strict=True):
         own = scores[target.name]
         if own.get(loss) is None:
             continue
-        gains = {loss: -float(np.clip(of_loss, 0, abs(own[loss])))}
+        gains = {loss: -of_loss.likeliest(own[loss])}
         if own.get("accuracy") is not None:
-            gains = {"accuracy": float(np.clip(of_mistakes, 0, 1 - own["accuracy"]))} | gains
+            gains = {"accuracy": of_mistakes.likeliest(1 - own["accuracy"])} | gains
         curves[target.name] = [
             {"labels": times * target.labelled, "is_forecast": times > 1}
             | {key: own[key] + share * gain for key, gain in gains.items()}

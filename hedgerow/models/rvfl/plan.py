@@ -105,10 +105,13 @@ class Plan:
         )
 
     def has_factors(self, schema: Schema) -> bool:
-        """Say whether to seek factors among the unlabelled rows. Many labels need none."""
+        """Say whether to seek factors among the unlabelled rows. Many labels need none.
+
+        They pay only for classes. For numbers, counts and follow-up times they added nothing, or did a little harm.
+        """
         is_small = not self.held_out and self.tuned_steps <= LARGE_STEPS
         has_room = self.settings.inputs == "ranked" and schema.most_features is None
-        return is_small and has_room and schema.has_many_unlabelled
+        return is_small and has_room and kind_of(schema).has_levels and schema.has_many_unlabelled
 
 
 def pairs_of(schema: Schema) -> int:

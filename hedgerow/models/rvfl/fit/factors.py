@@ -21,7 +21,7 @@ from hedgerow.numerics.components import settled
 from hedgerow.outcomes.task import Task
 from hedgerow.regression.covariance import Covariance, agree_covariance
 from hedgerow.regression.features import Design
-from hedgerow.storage.records import Floats, Singles, record
+from hedgerow.storage.records import Floats, record
 
 LEAST_VARIANCE = 1.2  # of a factor, where one column has 1. What it has beyond the least is its *excess*.
 EXCESS_POWER = 0.25  # of its excess, which a factor is expected to explain in proportion to
@@ -60,18 +60,14 @@ def agree_factors(site: Site, task: Task, plan: Plan) -> Factors:
     inputs, draws = inputs_of(task.schema, plan.settings.inputs), Draws(str(plan.settings.seed))
     backbone = bare_backbone(inputs, draws, dense=False)
 
-    def link(encoded: Singles) -> Floats:
-        return backbone.link(encoded)[: inputs.first_line].T  # a line repeats its number
-
     def read(rows: Rows) -> Floats:
-        return link(inputs.encode(rows))
+        return backbone.link(inputs.encode(rows)).T
 
     clipping = Clipping.agree(site, task.people, task.schema.rows, task.groups is not None, published=False)
-    covariance = agree_covariance(site, task, clipping, read, link(made_up_inputs(inputs, draws)))
-    return factors_of(covariance, backbone.link_size)
+    return factors_of(agree_covariance(site, task, clipping, read, backbone.link(made_up_inputs(inputs, draws)).T))
 
 
-def factors_of(covariance: Covariance, link_size: int) -> Factors:
+def factors_of(covariance: Covariance) -> Factors:
     """Take the principal components that are larger than independent columns, sampling and noise would make them."""
     variances, axes = np.linalg.eigh(covariance.matrix)
     column = max(variances.mean(), 1)  # above 1 where several inputs share a place in the link
@@ -83,5 +79,5 @@ def factors_of(covariance: Covariance, link_size: int) -> Factors:
         return Factors()
     parts = excess[kept] ** EXCESS_POWER
     weights = settled(axes[:, kept], FACTOR_SPREAD * np.sqrt(parts / parts.mean() / variances[kept])).T
-    layer = Layer.of(np.pad(weights, [(0, 0), (0, link_size - len(axes))]), -weights @ covariance.mean)
+    layer = Layer.of(weights, -weights @ covariance.mean)
     return Factors(layer, min(SHARE_PER_EXCESS * float(excess[kept].sum()), MOST_SHARE))
