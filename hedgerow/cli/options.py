@@ -18,7 +18,7 @@ Run: --target --out --overwrite --resume --method --engine --federation --topolo
 
 Outcome: --outcome --event --censored --competing --entry --horizon
 
-Study: --where --by --weight --reference --interaction --spline --exposure --term
+Study: --where --by --weight --reference --interaction --spline --exposure --term --impute
 
 Columns: --ignore --use --categorical --missing --recode --derive --real --sd-suffix --columns
 
@@ -90,6 +90,7 @@ _OPTIONS: dict[str, Any] = {
     "spline": Annotated[Many, _study("COL[=KNOTS]", "glm: let COL's effect bend, as a spline. Repeatable.")],
     "exposure": Annotated[Text, _study("COL", "glm: the time or size at risk, which makes a count a rate.")],
     "term": Annotated[Text, _study("TERM", "glm: also show each consenting site's own estimate of TERM.")],
+    "impute": Annotated[int | None, _study("M", "glm: impute missing cells M times, and pool the estimates.")],
     "ignore": Annotated[Many, _columns("COL", "Leave a column out. Repeatable, as are the next six.")],
     "use": Annotated[Many, _columns("COL", "Read only the columns so named as features.")],
     "categorical": Annotated[Many, _columns("COL", "Read a column's numbers as codes.")],
@@ -124,7 +125,7 @@ OF_ANY_STUDY = (
     *("site_column", "sites", "split", "weight", "entry", "competing"),
 )
 OF_TRAINING = (
-    *("outcome", "method", "reference", "interaction", "spline", "exposure", "term"),
+    *("outcome", "method", "reference", "interaction", "spline", "exposure", "term", "impute"),
     *("folds", "leave_site_out", "positive", "threshold", "labelled"),
 )
 _Files = Annotated[list[Path] | None, typer.Argument(help="The tables, one for each site.")]

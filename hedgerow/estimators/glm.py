@@ -13,6 +13,7 @@ from hedgerow.errors import BadInput
 from hedgerow.estimators.base import FederatedEstimator, OwnParameter, with_settings_of
 from hedgerow.estimators.regressors import CENSORED, check_outcome
 from hedgerow.estimators.targets import ClassTargets, QuantityTargets, SurvivalTargets, Targets, fields_of
+from hedgerow.models.glm.formula import INTERCEPT
 from hedgerow.run_folder.tables import coefficient_table, contrast_table, covariance_table, joint_test_table
 from hedgerow.storage.records import AnyArray, Floats
 
@@ -57,7 +58,7 @@ class GLM(FederatedEstimator):
     covariance_
         The estimates' covariances, in the order of `coefficients_`, with NaN for those that are not shown.
     coef_
-        Its estimates but the intercept, with a row for each target if there are several.
+        Its estimates but the intercept and `sd(site)`, with a row for each target if there are several.
     intercept_
         The intercept, or None if the model has none because it is Cox's or is adjusted for site.
     outcome_
@@ -185,14 +186,18 @@ class GLM(FederatedEstimator):
         order = dict.fromkeys(map(name_key, ["", *self.model_.settings.use, *map(str, self._names)]))
         places = {key: place for place, key in enumerate(order)}
         for entry in self.metrics_.get("coefficients", {}).values():
-            entry["terms"].sort(key=lambda term: places.get(name_key(term["column"] or ""), len(places)))
+            terms = entry["terms"][: len(entry["terms"]) - bool(entry["site_deviation"])]  # sd(site) stays last
+            entry["terms"][: len(terms)] = sorted(
+                terms, key=lambda term: places.get(name_key(term["column"] or ""), len(places))
+            )
 
         table = self.coefficients_ = coefficient_table(self.metrics_)
         self.tests_, self.contrasts_ = joint_test_table(self.metrics_), contrast_table(self.metrics_)
         self.covariance_ = _covariance_matrix(table, covariance_table(self.metrics_))
         by_target = self.metrics_.get("coefficients", {}).values()
-        is_intercept = np.array([term["column"] is None for entry in by_target for term in entry["terms"]], bool)
-        slopes, intercepts = table["estimate"].to_numpy()[~is_intercept], table["estimate"].to_numpy()[is_intercept]
+        is_slope = np.array([term["column"] is not None for entry in by_target for term in entry["terms"]], bool)
+        is_intercept = ~is_slope & (table["term"] == INTERCEPT).to_numpy()
+        slopes, intercepts = table["estimate"].to_numpy()[is_slope], table["estimate"].to_numpy()[is_intercept]
         self.coef_ = slopes.reshape(len(by_target), -1) if len(by_target) > 1 else slopes
         self.intercept_ = None
         if len(intercepts):

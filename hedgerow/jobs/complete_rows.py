@@ -1,11 +1,13 @@
 """Chooses and counts the complete rows, from which `jobs/estimate.py` estimates effects.
 
 The other rows are set aside before the schema is agreed. So no total holds them, and no difference of two totals can.
+Under `--impute`, a row counts as complete if its missing cells can be imputed.
 An estimate also needs every term as the user meant it, so a term that the floor would merge is refused here.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -14,20 +16,21 @@ from hedgerow.data.rows import numbers_of, refuse_rows, require_columns
 from hedgerow.data.schema import MOST_LEVELS
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Floor
+from hedgerow.disclosure.gaps import are_widespread, crowd_floor
 from hedgerow.disclosure.published import Publication
 from hedgerow.disclosure.witnesses import with_rare_gaps
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import argument, counted
-from hedgerow.jobs.inclusion import are_large, count_large, labelled_rows
+from hedgerow.jobs.inclusion import are_large, count_large, labelled_rows, units_among
 from hedgerow.jobs.schema.agreement import Agreement, agree_schema
 from hedgerow.jobs.schema.columns import ColumnPlan
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.outcomes.survival.grid import TooFewEvents
 from hedgerow.outcomes.survival.reading import features_without_events
 from hedgerow.regression.estimates import CompleteRows
-from hedgerow.storage.records import Booleans
+from hedgerow.storage.records import Booleans, Integers
 
 MANY_DROPPED = 0.1  # of the labelled rows; a complete-case analysis that loses fewer is seldom much biased
 _ONLY_PREDICT = "A model that only predicts needs none of this: add --set coefficients=false."
@@ -36,6 +39,58 @@ _ONLY_PREDICT = "A model that only predicts needs none of this: add --set coeffi
 def is_complete(table: Table, plan: ColumnPlan) -> Booleans:
     """Mark the rows that have a label, and a value in every column of the plan."""
     return labelled_rows(table) & _has_every_value(table, plan)
+
+
+def needed_columns(site: Site, table: Table, plan: ColumnPlan) -> ColumnPlan:
+    """Give the part of the plan in which a missing cell drops a row here. Without `--impute`, that is all of it.
+
+    With it, that is the exposure, and the columns that few people lack here and few in all. It takes one round.
+    """
+    settings, names = table.settings, _columns(plan)
+    if not settings.imputations:
+        return plan
+
+    def lacking(rows: Booleans) -> Integers:
+        return np.array([units_among(table, rows & ~table.filled(name)) for name in names], np.int64)
+
+    def keeping(needed: Collection[str]) -> ColumnPlan:
+        kinds = {"numbers": plan.numbers, "dates": plan.dates, "categories": plan.categories}
+        return replace(plan, **{kind: tuple(name for name in own if name in needed) for kind, own in kinds.items()})
+
+    needed = {name for name in names if name_key(name) in map(name_key, settings.offsets)}
+    floor = crowd_floor(settings.min_category_count)
+    are_many = are_widespread(
+        site, "people who lack a value", floor, lambda: lacking(is_complete(table, keeping(needed)))
+    )
+
+    def settled() -> ColumnPlan:
+        while True:  # the rows that one column drops can leave few who lack another
+            are_few = crowd_floor(site.floor).is_small(lacking(is_complete(table, keeping(needed)))) & ~are_many
+            if not are_few.any():
+                return keeping(needed)
+            needed.update(compress(names, are_few))
+
+    return site.cached("needed columns", settled)
+
+
+def count_imputed(site: Site, rows: Table, plan: ColumnPlan) -> dict[str, int | None]:
+    """Count the missing cells of the columns in which the used rows have any, in two rounds. A few are None."""
+    names = _columns(plan)
+    if not rows.settings.imputations:
+        return {}
+
+    def marks() -> list[Booleans]:
+        return [~rows.filled(name) for name in names]
+
+    is_large, occur = site.together(
+        lambda: are_large(site, "cells to impute", rows, marks),
+        lambda: site.anywhere("cells to impute", lambda: np.any(marks(), axis=1)),
+    )
+    # With `--where`, the counts of two runs could differ by one known person.
+    counts = count_large(site, "cells to impute", marks, is_large, exactly=not rows.settings.where)
+    shown = Publication.of(Floor(rows.settings.min_category_count), noisy=bool(rows.settings.where))
+    found = [(name, count and shown.count(count)) for name, count in compress(zip(names, counts, strict=True), occur)]
+    return dict(sorted(found, key=lambda pair: -(pair[1] or 0)))
 
 
 def admitted_rows(site: Site, table: Table, plan: ColumnPlan, admit: Callable[[Table], None]) -> Table:
@@ -66,8 +121,8 @@ def check_offsets(table: Table) -> None:
         refuse_rows(table, name, faulty, f"The --exposure {name!r} is zero or negative in some rows. {way_out}")
 
 
-def count_complete(site: Site, table: Table, plan: ColumnPlan) -> tuple[CompleteRows, list[str]]:
-    """Count the network's complete rows and missing cells, in two rounds.
+def count_complete(site: Site, table: Table, plan: ColumnPlan, needed: ColumnPlan) -> tuple[CompleteRows, list[str]]:
+    """Count the network's complete rows and missing cells, in two rounds. `needed` is from `needed_columns`.
 
     Returns
     -------
@@ -84,15 +139,15 @@ def count_complete(site: Site, table: Table, plan: ColumnPlan) -> tuple[Complete
     names = _columns(plan)
 
     def marks(rows: Table = table) -> list[Booleans]:
-        labelled, complete = labelled_rows(rows), is_complete(rows, plan)
-        gaps = [labelled & ~rows.filled(name) for name in names]
+        labelled, complete = labelled_rows(rows), is_complete(rows, needed)
+        gaps = [labelled & ~rows.filled(name) & (name in _columns(needed)) for name in names]
         return [complete, labelled & ~complete, ~complete, ~labelled, *gaps]
 
     def occur_here() -> Booleans:
         return np.array([rows.any() for rows in marks(with_rare_gaps(table, *table.settings.target, *names))])
 
     def is_emptied() -> int:
-        return int(labelled_rows(table).any() and not is_complete(table, plan).any())
+        return int(labelled_rows(table).any() and not is_complete(table, needed).any())
 
     is_large, occur, emptied_sites = site.together(
         lambda: are_large(site, "complete rows", table, marks),
@@ -119,7 +174,7 @@ def count_complete(site: Site, table: Table, plan: ColumnPlan) -> tuple[Complete
         )
     counts = CompleteRows(complete, dropped, unlabelled, missing, int(emptied_sites))
     costs_many = incomplete and (incomplete >= MANY_DROPPED * (complete + incomplete) or emptied_sites > 0)
-    return counts, [_dropped_warning(counts)] if costs_many else []
+    return counts, [_dropped_warning(counts)] if costs_many and not table.settings.imputations else []
 
 
 def hides_a_count(counts: CompleteRows) -> bool:
@@ -192,18 +247,21 @@ def _dropped_warning(complete: CompleteRows) -> str:
     if emptied:
         sentences.append(f"{counted(emptied, 'site')} {'has' if emptied == 1 else 'have'} none.")
     sentences.append(f"The most cells are missing in {listing(complete.missing, 3)}.")
-    return " ".join([*sentences, "Leave such columns out with --ignore.", _ONLY_PREDICT])
+    return " ".join(
+        [*sentences, "Impute them with --impute 20, or leave such columns out with --ignore.", _ONLY_PREDICT]
+    )
 
 
 def _rare_levels(agreement: Agreement, table: Table, rare: list[str]) -> str:
     """Name the rare levels that this site's own file holds. Like any quoted cell, they stay at a deployed site."""
     whole = replace(table, positions=np.arange(len(next(iter(table.columns.values())))))
-    whole = whole.take(np.flatnonzero(is_complete(whole, agreement.plan)))
+    whole = whole.take(np.flatnonzero(is_complete(whole, agreement.plan) | bool(table.settings.imputations)))
     levels = {column.name: column.levels for column in agreement.schema.categorical}
     terms = []
     for name in (name for name in agreement.plan.categories if name in rare):
-        codes, keys = whole.keys(name_key(name))
-        written, first_rows = whole.as_written(name), np.unique(codes, return_index=True)[1]
+        filled = whole.take(np.flatnonzero(whole.filled(name)))
+        codes, keys = filled.keys(name_key(name))
+        written, first_rows = filled.as_written(name), np.unique(codes, return_index=True)[1]
         # A column with one level that reaches the floor is not in the schema.
         common = levels.get(name, [keys[np.bincount(codes).argmax()]] if keys else [])
         for row, key in zip(first_rows, keys, strict=True):

@@ -172,6 +172,7 @@ def compare_with_earlier(
     columns: Sequence[str],
     parts: Parts,
     follow_ups: Sequence[str] = (),
+    halves: Sequence[Integers] = (),
 ) -> bool:
     """Remember how this run reads the site's rows, and stop it if it would single people out beside earlier runs.
 
@@ -191,6 +192,8 @@ def compare_with_earlier(
         Those of its derived columns.
     follow_ups
         The times whose events the job counts exactly in each subgroup.
+    halves
+        Further divisions of the rows in two, by which the job has totals.
 
     Returns
     -------
@@ -215,7 +218,7 @@ def compare_with_earlier(
         return [(_places_among(own, _buckets(table, name)), len(own)) for name, own in zip(by, large, strict=True)]
 
     def note() -> None:
-        divided = [*subgroups(), *((places, 2) for places in (parts.divisions() if is_compared else ()))]
+        divided = [*subgroups(), *((places, 2) for places in ([*parts.divisions(), *halves] if is_compared else ()))]
         divisions, sizes = [places for places, _ in divided], tuple(size for _, size in divided)
         needs = tuple(name for name, each in contributions.items() if not each.may_be_left_out)
         memory.note(table, rows, columns, divisions, sizes, levels, needs, marks.question)

@@ -7,9 +7,11 @@ and the fit is a regression with coefficients. That fit has these steps, of whic
    first of them, make sure that no term rests on a few rows, even once a site has subtracted its own.
 2. From the rough regression of all the rows, search for the estimate in a few exact steps.
 3. From the round of the held-out scores, take the final sums, which give the errors and the tests.
+
+`--impute` first fills the gaps (`models/glm/fit/imputing.py`). A random intercept has a search of its own (`mixed.py`).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar, cast
@@ -44,8 +46,11 @@ from hedgerow.models.glm.fit.lone_rows import (
     may_pick_out_one_row,
     picks_out_one_row,
 )
+from hedgerow.models.glm.fit.imputing import find_pooled_effects, with_imputations
+from hedgerow.models.glm.fit.mixed import MixedSearch, admit_random_intercept, find_mixed_effects, search_mixed
 from hedgerow.models.glm.fit.support import Support, agree_group_limit, agree_usual_weight, cells_of, unit_counts
 from hedgerow.models.glm.formula import Formula, has_effects
+from hedgerow.models.glm.imputed import ImputedRegression
 from hedgerow.models.glm.predictor import Equation, RegressionPredictor
 from hedgerow.models.glm.settings import GLMSettings
 from hedgerow.models.glm.site_regression import GroupLimit, SiteRegression, unit_count
@@ -59,6 +64,7 @@ from hedgerow.regression.rough import ROUGH_STEPS, RoughFit, RoughRegression
 from hedgerow.storage.records import Booleans, record
 
 T = TypeVar("T")
+Search = ExactSearch | MixedSearch
 
 STEPS_BEFORE_EXACT = 3  # noisy ones, after which the noise is most of what is left between a rough fit and the estimate
 STEPS_ALONE = 50  # of a fit that takes no exchange, where steps are cheap
@@ -93,6 +99,7 @@ def estimate_effects(site: Site, inputs: Inputs) -> JobResult:
     if has_effects(cases.agreement.schema):
         limits = inputs.limits if inputs.counts_sites else None
         fit = partial(fit_regressions, limits=limits, memory=inputs.guarding_memory, sizes=cases.sizes)
+        fit = partial(fit, imputed=cases.counts.imputed, least_sites=inputs.least_sites)
         warnings = cases.warnings
     else:
         fit, warnings = fit_method, [*cases.warnings, NO_EFFECTS]
@@ -113,13 +120,17 @@ class _CompleteCases(NamedTuple):
 def _agree_on_complete_rows(site: Site, inputs: Inputs) -> _CompleteCases:
     # Match the sites' columns, and set aside the rows that lack a value in one of them.
     table, plan = settle_columns(site, inputs.table, plan_of(site, inputs, inputs.table), fill_flags=True)
-    rows = site.cached("complete rows", lambda: complete_rows.admitted_rows(site, table, plan, inputs.admit))
+    needed = complete_rows.needed_columns(site, table, plan)
+    rows = site.cached("complete rows", lambda: complete_rows.admitted_rows(site, table, needed, inputs.admit))
 
-    include_rows(site, inputs, table, plan, only=partial(complete_rows.is_complete, plan=plan))
+    # A run that imputes also has totals of the rows in which nothing is imputed.
+    apart = partial(complete_rows.is_complete, plan=plan) if table.settings.imputations else None
+    include_rows(site, inputs, table, plan, only=partial(complete_rows.is_complete, plan=needed), apart=apart)
 
     # Count the rows and agree their schema. A site that has too few of them shows no figures of its own.
-    (counts, warnings), agreement, limit, usual_weight = site.together(
-        lambda: site.shared(complete_rows.count_complete, site, table, plan),
+    (counts, warnings), imputed, agreement, limit, usual_weight = site.together(
+        lambda: site.shared(complete_rows.count_complete, site, table, plan, needed),
+        lambda: site.shared(complete_rows.count_imputed, site, rows, plan),
         lambda: site.shared(complete_rows.agree_complete_schema, site, rows, plan, inputs.limits),
         lambda: site.shared(agree_group_limit, site, rows),
         lambda: site.shared(agree_usual_weight, site, rows),
@@ -127,7 +138,8 @@ def _agree_on_complete_rows(site: Site, inputs: Inputs) -> _CompleteCases:
     site.withheld = site.withheld or withheld_table(rows, Floor(site.floor))
     if has_effects(agreement.schema):
         complete_rows.refuse_merged_terms(agreement, rows, counts)
-    return _CompleteCases(rows, agreement, counts, warnings, (limit, usual_weight))
+    imputed = {name: cells for name, cells in imputed.items() if name in agreement.schema.columns}
+    return _CompleteCases(rows, agreement, replace(counts, imputed=imputed), warnings, (limit, usual_weight))
 
 
 def fit_regressions(
@@ -138,6 +150,8 @@ def fit_regressions(
     limits: Limits | None = None,
     memory: Memory | None = None,
     sizes: tuple[GroupLimit | None, float] = (None, 1.0),
+    imputed: Collection[str] = (),
+    least_sites: int = 1,
 ) -> Fitting:
     """Fit each target's regression with coefficients, and one that predicts for each mask.
 
@@ -153,6 +167,8 @@ def fit_regressions(
         A deployed site's memory, if the run must stop where one site could read another's rows from the estimates.
     sizes
         How much a group counts in a noisy total, and about the mean sampling weight.
+    imputed, least_sites
+        The columns to impute, and the fewest sites that any site's policy wants in a sum.
 
     Returns
     -------
@@ -164,6 +180,9 @@ def fit_regressions(
         [SiteRegression(formula, task, place, training, *sizes) for place in places] for training in trainings
     ]
     exact, folds = regressions[0], len(trainings) - 1
+    if imputed:  # The folds go without, since the imputed values have read their held-out labels.
+        exact = [with_imputations(site, regression, imputed, least_sites) for regression in exact]
+    search_for = search_mixed if settings.site_effects == "random" else search_from
     fits, share = max(folds, 1), 1 - 1 / max(folds, 2)  # a row is in the fit of all the rows, and in all folds' but one
 
     def fit_fold(regression: SiteRegression) -> Equation:
@@ -179,7 +198,7 @@ def fit_regressions(
         )
         guess = np.zeros_like(early.weights) if has_wild_values else early.weights  # the rough fit drew those in
         search, equation = site.together(
-            lambda: search_from(site, regression, guess, settings.exchanges - early_steps),
+            lambda: search_for(site, regression, guess, settings.exchanges - early_steps),
             # One step fewer than a fold's, so that its level and intervals hold up the final sums less.
             lambda: _rough_equation(site, regression, rough, early, ROUGH_STEPS - 1 - early_steps),
         )
@@ -208,7 +227,7 @@ class _Searched:
     `exposed` is as in `SiteRegression`.
     """
 
-    search: ExactSearch
+    search: Search
     rough: Equation
     sums: int
     exposed: tuple[int, ...]
@@ -268,6 +287,8 @@ def _rough_equation(
 
 def _admit_informative_sites(site: Site, regression: SiteRegression, limits: Limits | None) -> None:
     """With an intercept for each site, one that has a single class adds zeros, which hide no other site's sums."""
+    if regression.formula.settings.site_effects == "random":
+        admit_random_intercept(site, regression)
     if limits is not None and regression.formula.stratified and regression.family.silent:
         informs = regression.family.informs(regression.sample())
         count_informative(site, np.array([informs]), np.array([regression.used.any()]), limits)
@@ -316,9 +337,7 @@ class OwnReport:
     estimates: list[tuple[float, float] | None]
 
 
-def _finish(
-    site: Site, exact: list[SiteRegression], searches: list[ExactSearch], rough: RegressionPredictor
-) -> FinalFit:
+def _finish(site: Site, exact: list[SiteRegression], searches: list[Search], rough: RegressionPredictor) -> FinalFit:
     """Take the final sums, and work out the estimates, their warnings and the predictor to save.
 
     The lists run over the targets. `rough` is the predictor of the rough regressions of all the rows, whose equation
@@ -358,11 +377,14 @@ def _finish(
     return FinalFit(predictor, estimates, tuple(warnings))
 
 
-def _effects(site: Site, regression: SiteRegression, search: ExactSearch) -> Effects:
+def _effects(site: Site, regression: SiteRegression, search: Search) -> Effects:
     """Take one target's final sums, and refuse estimates that would give a person's label."""
-    effects, is_in_doubt = site.together(
-        lambda: find_effects(site, regression, search), lambda: may_fit_one_row(site, regression, search)
-    )
+    if isinstance(search, MixedSearch):
+        return find_mixed_effects(site, regression, search)
+    find = partial(find_effects, site, regression, search)
+    if isinstance(regression, ImputedRegression):
+        find = partial(find_pooled_effects, site, regression, search)
+    effects, is_in_doubt = site.together(find, lambda: may_fit_one_row(site, regression, search))
     if is_in_doubt and fits_one_row(site, effects):
         raise _gives_one_row(regression)
     return cast(Effects, effects)

@@ -74,9 +74,14 @@ class Inputs:
         return None if all(accepts) else self.memory
 
     @property
+    def least_sites(self) -> int:
+        """The fewest sites that any site's policy wants in a sum."""
+        return max([self.limits.min_sites, *(each.min_sites for each in self.contributions.values())])
+
+    @property
     def counts_sites(self) -> bool:
         """Whether some site's policy has the sites counted that add to the run's sums."""
-        return max([self.limits.min_sites, *(each.min_sites for each in self.contributions.values())]) > 1
+        return self.least_sites > 1
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ def include_rows(
     plan: ColumnPlan | None,
     only: Callable[[Table], Booleans] | None = None,
     follow_ups: Sequence[str] = (),
+    apart: Callable[[Table], Booleans] | None = None,
 ) -> None:
     """Refuse a run whose choice of rows would give a few people, or one site, away. Call it before any sum of them.
 
@@ -60,6 +61,8 @@ def include_rows(
         Marks the rows that the job will sum, if it sets the others aside.
     follow_ups
         The times of which it draws curves.
+    apart
+        Marks those of its rows that the job will also sum by themselves.
 
     Raises
     ------
@@ -86,7 +89,10 @@ def include_rows(
         rows = site.cached("rows summed", lambda: only(table) if only else np.ones(len(table), bool))
         columns = _columns_summed(inputs, table, plan)
         parts = Parts(inputs.table, rows, columns if inputs.memory.is_exact else ())
-        return compare_with_earlier(site, inputs.memory, inputs.contributions, table, rows, columns, parts, follow_ups)
+        halves = [1 * apart(table)] if apart else []
+        return compare_with_earlier(
+            site, inputs.memory, inputs.contributions, table, rows, columns, parts, follow_ups, halves
+        )
 
     if is_judged_first(table.settings, not all(each.accepts_any_risk for each in inputs.contributions.values())):
         withholds = site.once(compare)

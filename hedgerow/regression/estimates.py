@@ -4,6 +4,7 @@
 A figure is None where it has no finite value.
 """
 
+from dataclasses import field
 from typing import Literal
 
 from hedgerow.storage.records import record
@@ -131,6 +132,23 @@ class SilentSites:
 
 
 @record
+class ImputedTerm:
+    """The fraction of a term's information that is missing, and its coefficient from the `complete` rows alone."""
+
+    missing_information: float | None
+    complete: Coefficient
+
+
+@record
+class Imputation:
+    """The `count` of imputations, the `complete_rows` if their estimates are given, and the `terms` by their names."""
+
+    count: int
+    complete_rows: int | None
+    terms: dict[str, ImputedTerm]
+
+
+@record
 class Estimates:
     """One target's regression.
 
@@ -162,6 +180,10 @@ class Estimates:
         The sites whose own intercept explains all their labels.
     by_site
         The sites' own estimates, if the key `term` asks for them.
+    site_deviation
+        Under a random intercept, the standard deviation of the sites' intercepts. It is the last of the `terms` too.
+    imputation
+        What imputing changed, if any cell was imputed.
     """
 
     family: str
@@ -182,6 +204,8 @@ class Estimates:
     proportional_hazards: ProportionalHazards | None
     sites_adding_nothing: SilentSites
     by_site: SiteEstimates | None
+    site_deviation: Coefficient | None = None
+    imputation: Imputation | None = None
 
 
 @record
@@ -198,6 +222,8 @@ class CompleteRows:
         For each column with empty cells, the labelled rows that lack it. The column with the most comes first.
     sites_without_any
         The sites that have labelled rows but no complete one.
+    imputed
+        Under `--impute`, how many cells of each column are imputed. Their rows count as complete.
     """
 
     rows: int
@@ -205,3 +231,4 @@ class CompleteRows:
     unlabelled: int | None
     missing: dict[str, int | None]
     sites_without_any: int
+    imputed: dict[str, int | None] = field(default_factory=dict)

@@ -137,9 +137,9 @@ def _source(metrics: Json, used: int) -> list[str]:
     if "inclusion" in metrics:
         sentences.append(wording.inclusion(metrics))
     if "complete_rows" in metrics:
-        sentences.append(wording.dropped(metrics))
+        sentences.append(wording.missing_cells(metrics))
     if any_dropped:
-        sentences.append(f"That left {counted(used, 'complete row')}.")
+        sentences.append(f"That left {counted(used, 'row' if settings.get('impute') else 'complete row')}.")
     return sentences
 
 

@@ -167,6 +167,16 @@ def term_lines(estimates: Json) -> list[EstimateLine]:
     return lines
 
 
+def imputation_lines(estimates: Json) -> list[tuple[str, str, str, str]]:
+    """Give each term's estimate with imputation and from the complete rows, and its missing information."""
+    terms, lines = (estimates.get("imputation") or {}).get("terms", {}), []
+    for line in (line for line in term_lines(estimates) if line.label in terms):
+        fraction, complete = terms[line.label]["missing_information"], terms[line.label]["complete"]
+        alone = ABSENT if complete["estimate"] is None else _estimate_line(estimates, "", complete).text
+        lines.append((line.label, line.text, alone, ABSENT if fraction is None else f"{fraction:.0%}"))
+    return lines
+
+
 def within_subgroup_lines(estimates: Json) -> list[EstimateLine]:
     """Give a line for each effect within a subgroup of an interaction."""
     own = [each for each in estimates["contrasts"] if each["at"] is None]

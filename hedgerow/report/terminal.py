@@ -98,6 +98,9 @@ def _print_estimates(metrics: Json, target: str) -> None:
         print_lines("Within subgroups", within)
     if tests:
         _print_table(("Joint test of", "Chi-squared", "df", "p"), tests)
+    if tables.imputation_lines(estimates):
+        _print_table(("Term", "Imputed", "Complete rows", "Missing information"), tables.imputation_lines(estimates))
+        _print_paragraph(wording.about_imputation(estimates["imputation"]))
     for sentence in wording.assumptions(estimates):
         print(sentence)
     if estimates.get("by_site"):

@@ -13,7 +13,7 @@ from typing import Any
 
 from hedgerow.disclosure.floor import Floor
 from hedgerow.errors import listing
-from hedgerow.formatting import HIDDEN, capitalised, counted, p_is, percent
+from hedgerow.formatting import HIDDEN, capitalised, counted, p_is, percent, significant
 from hedgerow.jobs.results import Verdict
 from hedgerow.numerics.intervals import Json
 
@@ -297,11 +297,36 @@ def regression_headline(metrics: Json, target: str) -> str:
         rows += f" with {counted(estimates['events'], 'event')}"
     if len(metrics["sites"]) == 1:
         adjustment = ""
+    elif estimates.get("site_deviation"):
+        adjustment = ", with a random intercept for each site"
     elif not estimates["adjusted_for_site"]:
         adjustment = ", not adjusted for site"
     else:
         adjustment = ", stratified by site" if metrics["settings"]["outcome"] == "survival" else ", adjusted for site"
-    return f"{capitalised(estimates['family'])} of {outcome}, on {rows}{adjustment}. {dropped(metrics)}"
+    return f"{capitalised(estimates['family'])} of {outcome}, on {rows}{adjustment}. {missing_cells(metrics)}"
+
+
+def missing_cells(metrics: Json) -> str:
+    """Say what became of a regression's missing cells."""
+    count, columns = metrics["settings"].get("impute"), metrics["complete_rows"].get("imputed")
+    if not count:
+        return dropped(metrics)
+    if not columns:
+        return f"No cell was imputed. {dropped(metrics)}"
+    named = [repr(name) if cells is None else f"{name!r} ({cells:,})" for name, cells in columns.items()]
+    more = f" and {len(named) - _MOST_MISSING_COLUMNS} more" if len(named) > _MOST_MISSING_COLUMNS else ""
+    return f"Cells were imputed {count} times, in {', '.join(named[:_MOST_MISSING_COLUMNS])}{more}. {dropped(metrics)}"
+
+
+def about_imputation(imputation: Json) -> str:
+    """Say what stands beside the imputed estimates."""
+    meaning = "The missing information is the share of an estimate's variance that is due to the missing cells."
+    if imputation["complete_rows"] is not None:
+        return f"{meaning} The complete rows are the {imputation['complete_rows']:,} in which nothing was imputed."
+    return (
+        f"{meaning} The complete rows' estimates are not given: they, or their differences from these, would rest on "
+        "too few rows or sites."
+    )
 
 
 def about_terms(estimates: Json) -> str:
@@ -331,7 +356,13 @@ def about_spline(column: str, spline: Json) -> str:
 
 def assumptions(estimates: Json) -> list[str]:
     """Report the tests of a regression's assumptions."""
-    sentences = []
+    sentences, deviation = [], estimates.get("site_deviation")
+    if deviation and deviation["estimate"] is not None:
+        scale = f", in the logarithm of the {estimates['ratio']}" if estimates["ratio"] else ""
+        value, lower, upper = (significant(deviation[key]) for key in ("estimate", "lower", "upper"))
+        sentences.append(
+            f"The sites' intercepts have a standard deviation, sd(site), of {value} ({lower} to {upper}){scale}."
+        )
     if estimates["dispersion"]:
         sentence = f"The dispersion is {estimates['dispersion']['value']:.2f}, where Poisson counts have 1."
         if estimates["errors"] != "model":

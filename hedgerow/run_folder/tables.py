@@ -13,8 +13,15 @@ _FIGURES = ["estimate", "std_error", "lower", "upper", "p_value", "ratio", "rati
 
 
 def coefficient_table(metrics: dict[str, Any]) -> pd.DataFrame:
-    """Give the content of `coefficients.csv`."""
-    return _table_of(metrics, "terms", ["term"], _FIGURES)
+    """Give the content of `coefficients.csv`. Imputation adds columns, such as the complete rows' estimates."""
+    table = _table_of(metrics, "terms", ["term"], _FIGURES)
+    for entry in metrics.get("coefficients", {}).values():
+        if entry.get("imputation"):  # such a run has one target
+            terms = [entry["imputation"]["terms"][name] for name in table["term"]]
+            added = {"missing_information": [term["missing_information"] for term in terms]}
+            added |= {f"complete_{figure}": [term["complete"][figure] for term in terms] for figure in _FIGURES[:5]}
+            table = table.join(pd.DataFrame(added, dtype=float))
+    return table
 
 
 def joint_test_table(metrics: dict[str, Any]) -> pd.DataFrame:

@@ -238,6 +238,11 @@ class Settings(Keys):
         return settings
 
     @property
+    def imputations(self) -> int:
+        """How many times the run imputes the missing cells, or 0."""
+        return 0
+
+    @property
     def estimates_effects(self) -> bool:
         """Whether the method reports coefficients, and so takes only complete rows and merges no term."""
         return False

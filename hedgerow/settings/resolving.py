@@ -112,6 +112,9 @@ def _method_of(given: dict[str, Any]) -> str:
     method = str(given.get("method", "rvfl"))
     if "epsilon" not in given:
         return method
+    if given.get("impute") or given.get("site-effects") == "random":
+        name = "--impute" if given.get("impute") else "site-effects=random"
+        raise BadInput(f"Differential privacy does not cover {name}, nor the method 'glm'. Leave out --epsilon.")
     if method not in ("rvfl", PRIVATE):
         raise BadInput(f"Differential privacy does not cover the method {method!r}. Leave out --method or --epsilon.")
     if _names_a_status(given):

@@ -116,20 +116,21 @@ def _combination(effects: "Effects", weights: Floats) -> Coefficient:
     if not effects.has_estimate[used].all():
         return Coefficient()
     variance = weights[used] @ effects.covariances[np.ix_(used, used)] @ weights[used]
-    return effects.with_interval(float(weights[used] @ effects.coefficients[used]), float(np.sqrt(abs(variance))))
+    estimate = float(weights[used] @ effects.coefficients[used])
+    return effects.with_interval(estimate, float(np.sqrt(abs(variance))), weights)
 
 
 def _wald_test(effects: "Effects", name: str, chosen: Booleans) -> JointTest:
     """Where single terms are tested by Student's t, several are tested by F, on the same degrees of freedom."""
     chosen = chosen & effects.free
-    errors, covariances = effects.standard_errors[chosen], effects.covariances[np.ix_(chosen, chosen)]
+    errors, (covariances, spare) = effects.standard_errors[chosen], effects.joint_covariances(chosen)
     freedom = int(chosen.sum())
     if not (freedom and effects.has_estimate[chosen].all() and np.isfinite(covariances).all() and errors.all()):
         return JointTest(name, None, freedom, None)
     values, vectors = np.linalg.eigh(covariances / np.outer(errors, errors))
     if values[0] < _SINGULAR:
         return JointTest(name, None, freedom, None)
-    widening, spare = effects.allowance
+    widening, _ = effects.allowance
     statistic = float((effects.coefficients[chosen] / errors @ vectors) ** 2 @ (1 / values)) / widening**2
     p_value = chdtrc(freedom, statistic) if spare is None else fdtrc(freedom, spare, statistic / freedom)
     return JointTest(name, statistic, freedom, float(p_value))

@@ -206,12 +206,20 @@ class Effects:
 
     def coefficient(self, place: int) -> Coefficient:
         """Give one term's estimate with its interval and test."""
-        return self.with_interval(float(self.coefficients[place]), float(self.standard_errors[place]))
+        weights = 1.0 * (np.arange(len(self.weights)) == place)
+        return self.with_interval(float(self.coefficients[place]), float(self.standard_errors[place]), weights)
 
-    def with_interval(self, estimate: float, error: float) -> Coefficient:
-        """Add the interval and the test to a coefficient, or to a combination of several."""
-        widening, freedom = self.allowance
-        found = wald(estimate, widening * error, bool(self.family.ratio), freedom)
+    def freedom_of(self, weights: Floats) -> float | None:
+        """Give the degrees of freedom of this combination of the coefficients, or None for a normal interval."""
+        return self.allowance[1]
+
+    def joint_covariances(self, chosen: Booleans) -> tuple[Floats, float | None]:
+        """Give the covariances by which these terms are tested together, and the degrees of freedom of their F test."""
+        return self.covariances[np.ix_(chosen, chosen)], self.allowance[1]
+
+    def with_interval(self, estimate: float, error: float, weights: Floats) -> Coefficient:
+        """Add the interval and the test to a combination of the coefficients, which has these `weights`."""
+        found = wald(estimate, self.allowance[0] * error, bool(self.family.ratio), self.freedom_of(weights))
         return found if found.std_error is None else replace(found, std_error=error)
 
     def effective_error(self, place: int) -> float:

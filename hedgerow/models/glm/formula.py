@@ -57,6 +57,11 @@ class Formula:
             return self.settings.site_effects == "fixed"
         return self.sites > 1 and self.settings.sites is None and bool(self.factors)
 
+    @property
+    def has_distinct_sites(self) -> bool:
+        """Whether the sites may differ by more than chance, or are taken to."""
+        return self.sites > 1 and (self.stratified or self.settings.sites is None)
+
     @cached_property
     def terms(self) -> list[Term]:
         """The intercept unless sites have their own, the columns' terms, and then the interactions'."""

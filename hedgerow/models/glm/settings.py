@@ -27,10 +27,13 @@ class GLMSettings(Settings):
         (), description="`COL`, `COL=COUNT` or `COL=KNOT,KNOT,...`: a restricted cubic spline, by default with 4 knots."
     )
     exposure: str | None = Field(None, description="For a count: the column of time or size at risk, for rates.")
-    site_effects: Literal["none", "fixed"] | None = Field(
+    site_effects: Literal["none", "fixed", "random"] | None = Field(
         None,
-        description="`fixed` gives each site its own intercept. Unset: `fixed`, unless there is one site or `sites` "
-        "dealt the rows. Cox regression is always stratified by site.",
+        description="`fixed` gives each site its own intercept, and `random` one from a normal distribution. Unset: "
+        "`fixed`, unless there is one site or `sites` dealt the rows. Cox regression is always stratified by site.",
+    )
+    impute: int | None = Field(
+        None, ge=2, le=200, description="Impute the missing cells this many times, and pool by Rubin's rules."
     )
     errors: Literal["model", "robust"] | None = Field(
         None,
@@ -46,6 +49,10 @@ class GLMSettings(Settings):
     @property
     def estimates_effects(self) -> bool:
         return self.coefficients
+
+    @property
+    def imputations(self) -> int:
+        return self.impute or 0
 
     @property
     def derives_features(self) -> bool:
@@ -79,7 +86,8 @@ class GLMSettings(Settings):
             "interaction": self.interaction,
             "spline": self.spline,
             "exposure": self.exposure,
-            "site-effects": self.site_effects == "fixed",
+            "site-effects": self.site_effects in ("fixed", "random"),
+            "impute": self.impute,
             "errors": self.errors == "robust",
             "penalty": self.penalty,
             "term": self.term,
@@ -102,7 +110,25 @@ class GLMSettings(Settings):
         others = [*self.label_columns, *self.ignore, self.group or "", self.site_column or ""]
         if self.exposure and self.exposure.casefold() in map(str.casefold, others):
             raise ValueError(f"{self.exposure!r} cannot be the --exposure and have another role too")
+        self._check_extensions()
         return self
+
+    def _check_extensions(self) -> None:
+        """Refuse what `--impute` or a random intercept makes no allowance for."""
+        both = {"--weight": self.weight, "--entry": self.entry, "--competing": self.competing}
+        of_imputing = both | {"several targets": len(self.target) > 1, "--term": self.term}
+        of_random = both | {"a follow-up time": self.status_columns, "--group": self.group, "--impute": self.impute}
+        of_random |= {
+            "an installed family": self.family,
+            "errors=robust": self.errors == "robust",
+            "a penalty": self.penalty,
+        }
+        for name, is_used, others in (
+            ("--impute", self.impute, of_imputing),
+            ("site-effects=random", self.site_effects == "random", of_random),
+        ):
+            for other in (other for other, is_given in others.items() if is_used and is_given):
+                raise ValueError(f"{name} makes no allowance for {other}. Leave out one of the two")
 
 
 def _read_spline(rule: str) -> tuple[str, int | tuple[float, ...]]:

@@ -179,7 +179,7 @@ class SiteRegression:
         """
         task, formula, used = self.task, self.formula, self.used
         rows, coded, wild = task.rows[used], task.labels[:, self.place], self.wild if tame else np.inf
-        inputs = design_matrix(self.schema, rows, formula.terms, wild=wild)
+        inputs = design_matrix(self.schema, rows, formula.terms, unknown_as_average=True, wild=wild)
         too_wild = np.abs(inputs).max(axis=0, initial=0) > WILDEST
         if too_wild.any():
             raise _too_wild(formula.column(formula.terms[int(too_wild.argmax())]))

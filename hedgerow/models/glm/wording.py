@@ -16,6 +16,7 @@ from hedgerow.models.glm.settings import GLMSettings
 from hedgerow.outcomes.families import Family
 from hedgerow.regression.design import Term
 from hedgerow.regression.estimates import Estimates, ProportionalHazards, SilentSites
+from hedgerow.regression.random_intercept import NODES
 from hedgerow.storage.records import Booleans
 
 EVENTS_PER_TERM = 10  # the usual rule of thumb
@@ -43,13 +44,15 @@ def warnings_of(effects: Effects, silent: SilentSites, sums: int) -> list[str]:
 def constant_within_sites(terms: Sequence[str], family: Family) -> str:
     """Say why these terms have no estimate once the sites are adjusted for, and give the ways out."""
     if family.has_intercept:
-        compare = "To compare the sites by it, add --set site-effects=none"
+        compare = "To compare the sites by it, add --set site-effects=random."
     else:
-        compare = "Only a run of all the rows as one site can estimate it"
+        compare = (
+            "Only a run of all the rows as one site can estimate it, but its interval then takes the sites to be "
+            "alike in every other way."
+        )
     return (
         f"there is no estimate for {listing(terms)}, which is constant within each site, so its effect cannot be told "
-        f"from the sites' other differences. To be rid of it, leave its column out with --ignore. {compare}, but its "
-        "interval then takes the sites to be alike in every other way."
+        f"from the sites' other differences. To be rid of it, leave its column out with --ignore. {compare}"
     )
 
 
@@ -92,17 +95,27 @@ def description(formula: Formula, family: Family, estimates: Sequence[Estimates]
             f"The likelihood had a ridge penalty of {settings.penalty:g} on the standardised terms, which draws the "
             f"estimates towards zero, so their intervals are approximate. It was {maximised}"
         )
+    elif estimates[0].site_deviation and family.is_least_squares:
+        sentences.append(f"The restricted likelihood (REML) was {maximised}")
+    elif estimates[0].site_deviation:
+        sentences.append(f"The likelihood, by adaptive Gauss-Hermite quadrature with {NODES} nodes, was {maximised}")
     else:
         sentences.append(f"The likelihood, without a penalty, was {maximised}")
     tests = "from Student's t" if family.has_dispersion and estimates[0].errors == "model" else "Wald's"
-    if settings.group:
+    if estimates[0].imputation:
+        sentences += _imputation(formula, family)
+        tests = "from Student's t, on the degrees of freedom of Rubin's rules"
+    elif estimates[0].site_deviation:
+        tests = "from Student's t, on Satterthwaite's degrees of freedom"
+    elif settings.group:
         tests += f" or, with under {FEW_GROUPS} degrees of freedom between groups, from Student's t on those"
     sentences.append(
         f"Standard errors are {_kind_of_errors(formula, estimates)}, and 95% intervals and two-sided p-values are "
         f"{tests}, with no allowance for the number of terms."
     )
     if any(test.df > 1 for test in estimates[0].tests):
-        sentences.append("The terms of a column, or of an interaction, were also tested jointly, by Wald's method.")
+        method = "the pooled Wald test D1" if estimates[0].imputation else "Wald's method"
+        sentences.append(f"The terms of a column, or of an interaction, were also tested jointly, by {method}.")
     if any(column.part == "date" for column in schema.numeric):
         sentences.append("A date counts in days.")
     if any(each.proportional_hazards for each in estimates):
@@ -115,6 +128,8 @@ def description(formula: Formula, family: Family, estimates: Sequence[Estimates]
             sentences.append("Risks are predicted from one baseline hazard for all the sites, on the agreed grid.")
     elif formula.stratified:
         sentences.append("The joint model predicts with one intercept, at which the mean prediction is the mean label.")
+    elif estimates[0].site_deviation:
+        sentences.append("The joint model predicts for a site whose intercept is the mean one.")
     if settings.outcome in ("number", "count"):
         sentences.append("A prediction's 90% interval comes from the residuals of rows left out of the fit.")
     if any(each.by_site and each.by_site.heterogeneity for each in estimates):
@@ -123,6 +138,20 @@ def description(formula: Formula, family: Family, estimates: Sequence[Estimates]
             "compared by Cochran's Q."
         )
     return " ".join(sentences)
+
+
+def _imputation(formula: Formula, family: Family) -> list[str]:
+    outcome = "the outcome" if family.has_intercept else "the event, the site's Nelson-Aalen cumulative hazard"
+    site = " and an intercept for each site" if formula.has_distinct_sites else ""
+    inputs = f"the model's other terms, {outcome}{site}" if site else f"the model's other terms and {outcome}"
+    return [
+        f"Missing cells were taken to be missing at random, and were imputed {formula.settings.imputations} times by "
+        "chained equations that were fitted to sums over the sites.",
+        f"Each equation had {inputs}.",
+        "It was a normal linear regression for a number, and a logistic one for each level of a category.",
+        "The likelihood was the mean over the imputations, each imputation's estimate was one Newton step from its "
+        "maximum, and their variances were pooled by Rubin's rules.",
+    ]
 
 
 def _what_was_fitted(formula: Formula, family: Family) -> str:
@@ -136,6 +165,8 @@ def _what_was_fitted(formula: Formula, family: Family) -> str:
         clauses.append("stratified by site, with Efron's method for ties")
     elif formula.stratified:
         clauses.append("adjusted for site by a fixed intercept for each")
+    elif formula.settings.site_effects == "random":
+        clauses.append("with a normally distributed random intercept for each site")
     elif formula.sites > 1:
         clauses.append("without adjustment for site")
     return ", ".join(clauses) + "."

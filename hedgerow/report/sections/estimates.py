@@ -37,6 +37,15 @@ their own p-values. contrasts.csv has every figure.</figcaption></figure>
 {% if estimates.contrasts|selectattr("within")|first is defined %}A column that is part of an interaction is tested
 at the other column's reference level, or at 0.{% endif %}</p>
 {% endif %}
+{% set imputed = tables.imputation_lines(estimates) %}
+{% if imputed %}
+<h3>With and without imputation</h3>
+{% call(line) parts.long_table(imputed, parts.heads("Term", "Imputed", "Complete rows", "Missing information"),
+noun="term") %}
+<tr><th>{{ line[0] }}</th>{% for figure in line[1:] %}<td>{{ figure }}</td>{% endfor %}</tr>
+{% endcall %}
+<p class="note">{{ wording.about_imputation(estimates.imputation) }}</p>
+{% endif %}
 {% for sentence in wording.assumptions(estimates) %}<p>{{ sentence }}</p>{% endfor %}
 {% if estimates.get("by_site") %}
 <figure><h3>{{ estimates.by_site.term }} at each site</h3>

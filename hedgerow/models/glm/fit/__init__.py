@@ -10,6 +10,7 @@ from hedgerow.models.glm.predictor import RegressionPredictor
 from hedgerow.models.glm.settings import GLMSettings
 from hedgerow.models.linear.fit import MOST_INPUTS, check_width, cost_of_linear, fit_linear
 from hedgerow.outcomes.task import Task
+from hedgerow.regression.imputation import CYCLES
 from hedgerow.storage.records import Booleans
 
 # Loading a saved model imports this module, and so must make the predictor's records known.
@@ -53,5 +54,5 @@ def _cost_of_estimates(formula: Formula, fits: int) -> Cost:
     # A trial is a loss, a gradient and the triangle of a Hessian, at 16 bytes a masked number. In one sum, the
     # exact fit sends up to 9, and each fit that predicts 1. In a usual run, they send 9 and 5 in all.
     trial = 8 * (terms + 1) * (terms + 2) * len(formula.schema.targets)
-    rounds = min(formula.settings.exchanges, USUAL_SUMS)
+    rounds = min(formula.settings.exchanges, USUAL_SUMS) + (CYCLES + 2 if formula.settings.impute else 0)
     return Cost(rounds, bytes_per_site=trial * (9 + 5 * fits), largest_message=trial * (9 + fits))

@@ -1,0 +1,174 @@
+"""`--impute` gives the estimates of multiple imputation, and gives away neither an imputed cell nor whose it is."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from scipy import stats
+
+from benchmarks.disclosure.wire import recorded
+from benchmarks.study.imputation import TRUTH, against_pooled, estimates, study
+from hedgerow import GLM
+from hedgerow.engines.embedded import run_as_deployed, run_job
+from hedgerow.errors import BadInput
+from hedgerow.numerics import rubin
+from hedgerow.regression.imputation import Imputer
+from hedgerow.run_folder.tables import coefficient_table
+from hedgerow.settings import resolve_run
+from hedgerow.storage.records import split
+from tests.support import site_configs
+
+IMPUTE = {"method": "glm", "impute": 5, "target": ["y"], "folds": 0}
+BY_SITE = IMPUTE | {"site-column": "site"}
+
+
+def lacking(by_site, rows=300):
+    """A study in which so many people at each site lack their severity."""
+    frame = study(0, "number", rows)
+    frame["severity"] = frame["severity"].fillna(frame["age"] ** 2)
+    return frame.assign(
+        severity=frame["severity"].mask(frame.groupby("site").cumcount() < np.array(by_site)[frame["site"]])
+    )
+
+
+@pytest.mark.parametrize("terms", [1, 3])
+def test_the_pooled_test_keeps_its_level_with_few_imputations(terms):
+    # Half the information is missing. Each imputation's estimate scatters around that of the observed cells.
+    rng, count, p_values = np.random.default_rng(0), 5, []
+    for _ in range(2000):
+        points = rng.normal(size=terms) * np.sqrt(2) + rng.normal(size=(count, terms))
+        rise = rubin.relative_rise(np.eye(terms), np.atleast_2d(np.cov(points.T)), count)
+        statistic = (points.mean(axis=0) ** 2).mean() / (1 + rise)
+        p_values.append((statistic, terms, rubin.degrees_of_freedom(rise, count, terms=terms)))
+    assert (stats.f.sf(*np.transpose(p_values)) < 0.05).mean() == pytest.approx(0.05, abs=0.015)
+
+
+@pytest.mark.slow
+def test_the_estimates_are_those_of_fitting_each_imputation_and_pooling():
+    frame, count = study(3), 12
+    with recorded([(Imputer, "run")]) as recording:
+        table = estimates(frame, imputations=count, perturb=False)
+    values = {call.site: call.result[0] for call in recording.calls if call.result is not None}
+    fits = []
+    for number in range(count):
+        filled = frame.copy()
+        for site, own in values.items():
+            filled.loc[frame["severity"].isna() & (frame["site"] == site), "severity"] = own[number]
+        inputs = pd.get_dummies(filled.drop(columns="y"), columns=["site"], dtype=float)
+        fits.append(sm.Logit(filled["y"], inputs).fit(disp=False))
+    points = pd.DataFrame([fit.params[table.index] for fit in fits])
+    between = (1 + 1 / count) * points.var()
+    total = pd.DataFrame([fit.bse[table.index] ** 2 for fit in fits]).mean() + between
+    margins = stats.t.ppf(0.975, (count - 1) * (total / between) ** 2) * np.sqrt(total)
+    assert ((table["estimate"] - points.mean()).abs() < 0.04 * table["std_error"]).all()
+    assert table["std_error"].to_numpy() == pytest.approx(np.sqrt(total), rel=0.02)
+    assert (table["upper"] - table["estimate"]).to_numpy() == pytest.approx(margins, rel=0.02)
+
+    complete = pd.get_dummies(frame.dropna(), columns=["site"], dtype=float)
+    alone = sm.Logit(complete.pop("y"), complete).fit(disp=False)
+    assert table["complete_estimate"].to_numpy() == pytest.approx(alone.params[table.index], abs=1e-4)
+    assert table["complete_std_error"].to_numpy() == pytest.approx(alone.bse[table.index], rel=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("outcome", ["number", "survival"])
+def test_numbers_and_a_category_are_imputed_without_the_bias_of_the_complete_rows(outcome):
+    table = estimates(study(0, outcome, 4000, several=True), outcome, imputations=5)
+    truth = table.index.map(TRUTH).to_numpy()
+    assert ((table["estimate"] - truth).abs() < 3 * table["std_error"]).all()
+    assert ((table["complete_estimate"] - truth).abs() > 2 * table["complete_std_error"]).any()
+
+
+@pytest.mark.slow
+def test_an_interaction_with_an_imputed_column_is_not_drawn_towards_none():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"arm": rng.choice(["a", "b"], 2000), "dose": rng.normal(size=2000)})
+    labels = frame["dose"] * np.where(frame["arm"] == "a", -0.5, 0.5) + rng.normal(size=2000)
+    frame["dose"] = frame["dose"].mask(rng.random(2000) < 0.5)
+    model = GLM(impute=5, interaction=["arm:dose"]).fit(frame, labels.to_numpy())
+    assert model.coefficients_.set_index("term").loc["arm=b:dose", "estimate"] == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.slow
+def test_one_seed_gives_the_same_imputations_however_the_rows_are_dealt():
+    frame = study(1, "number", several=True).drop(columns="site")
+    config = IMPUTE | {"outcome": "number", "impute": 3}
+    first, second = (coefficient_table(run_job([frame], config | {"sites": sites}).metrics) for sites in (1, 2))
+    pd.testing.assert_frame_equal(first, second, rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_few_people_who_lack_a_value_are_left_out_so_that_two_runs_cannot_differ_in_them():
+    config = BY_SITE | {"outcome": "number"}
+    with recorded() as recording:
+        metrics = run_job([lacking([1, 1, 0])], config).metrics
+    assert not recording.tagged("imputation gradients") and metrics["coefficients"]["y"]["rows"] == 298
+
+    # The first site could take its own people out of such a difference, and would be left with one.
+    metrics = run_job([lacking([8, 1, 0])], config).metrics
+    found = metrics["coefficients"]["y"]
+    assert found["rows"] == 299 and metrics["complete_rows"]["dropped"] is None
+    # The sums of the complete rows would leave those of eight people.
+    assert found["imputation"]["complete_rows"] is None
+
+
+@pytest.mark.slow
+def test_safe_sites_send_no_imputed_value_and_no_exact_sum_of_one_imputation(tmp_path):
+    frame = study(2, several=True)
+    frame.loc[frame["site"] == 2, "marker"] = np.nan  # this site never measured it
+    frames = [rows.drop(columns="site") for _, rows in frame.groupby("site")]
+    sites, count = site_configs(tmp_path, frames, base={"require-approval": False}), 11
+    with recorded([(Imputer, "run")]) as recording:
+        metrics = run_as_deployed(sites, IMPUTE | {"impute": count}).metrics
+    assert metrics["rounds"] <= 40
+    assert set(metrics["complete_rows"]["imputed"]) == {"severity", "smoker", "marker"}
+    # Two sites have complete rows, and the policy wants three in a sum.
+    assert metrics["coefficients"]["y"]["imputation"]["complete_rows"] is None
+
+    assert len(recording.tagged("regression errors")) == 1
+    for each in (each for each in recording.sums.values() if each.release.kind == "moments"):
+        assert each.release.per_row or all(count not in array.shape for array in arrays_of(each.terms[0])), each.tag
+    imputed = np.concatenate([call.result[0] for call in recording.calls if call.result is not None], axis=None)
+    sent = [array for each in recording.exchanges for term in each.terms.values() for array in arrays_of(term)]
+    assert len(imputed) > 1000 and not np.isin(imputed, np.concatenate(sent, axis=None)).any()
+
+
+def arrays_of(term):
+    return split(term, numbers_too=True)[1]
+
+
+@pytest.mark.extended
+def test_a_real_table_agrees_with_mice_on_the_pooled_rows(shared_data):
+    found = against_pooled(shared_data, imputations=50)
+    own, other = found["Hedgerow"], found["normal draws"]
+    assert ((own["estimate"] - other["estimate"]).abs() < 0.4 * other["std_error"]).all()
+    assert own["std_error"].to_numpy() == pytest.approx(other["std_error"], rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"spline": ["severity"]}, "cannot fill 'severity', whose effect bends"),
+        ({"derive": ["severe=severity>1"]}, "--derive ties them together"),
+    ],
+)
+def test_a_column_that_its_equation_would_contradict_is_refused(keys, words):
+    with pytest.raises(BadInput, match=words):
+        run_job([study(0, rows=200).drop(columns="site")], IMPUTE | keys)
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"weight": "w"}, "--weight"),
+        ({"event": ["died"], "entry": "start"}, "--entry"),
+        ({"target": ["y", "z"]}, "several targets"),
+        ({"coefficients": False}, "'impute' shapes the coefficients"),
+        ({"impute": 1}, "impute"),
+        ({"method": "rvfl"}, "impute"),
+        ({"epsilon": 1, "codebook": "{}"}, "does not cover --impute"),
+    ],
+)
+def test_what_is_not_supported_is_refused_by_name(keys, words):
+    with pytest.raises(BadInput, match=words):
+        resolve_run(IMPUTE | keys)
