@@ -39,6 +39,7 @@ from hedgerow.models.base import FinalFit, Fitting
 from hedgerow.models.glm import wording
 from hedgerow.models.glm.effects import Effects
 from hedgerow.models.glm.fit.exact import find_effects, search_from
+from hedgerow.models.glm.fit.imputing import find_pooled_effects, with_imputations
 from hedgerow.models.glm.fit.lone_rows import (
     first_products,
     fits_one_row,
@@ -46,7 +47,6 @@ from hedgerow.models.glm.fit.lone_rows import (
     may_pick_out_one_row,
     picks_out_one_row,
 )
-from hedgerow.models.glm.fit.imputing import find_pooled_effects, with_imputations
 from hedgerow.models.glm.fit.mixed import MixedSearch, admit_random_intercept, find_mixed_effects, search_mixed
 from hedgerow.models.glm.fit.support import Support, agree_group_limit, agree_usual_weight, cells_of, unit_counts
 from hedgerow.models.glm.formula import Formula, has_effects

@@ -17,7 +17,7 @@ The last steps are averaged, which takes most of their noise away. What is left 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -197,7 +197,7 @@ class Imputer:
 
                 return site.sum(releases[part], own)
 
-            totals = site.together(*(lambda part=part: total(part) for part in range(len(releases))))  # type: ignore[misc]
+            totals = site.together(*(partial(total, part) for part in range(len(releases))))
             rng, done = np.random.default_rng([self.seed, chains.cycles]), chains.cycles + 1
             fits = [
                 self._stepped(equation, fit, done, noises, rng, *sums)

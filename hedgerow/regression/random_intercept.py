@@ -156,7 +156,7 @@ class Profile:
         """The expected information on the variance, less what estimating the weights uses up."""
         total, spent = self.total, self.covariance @ self.total.squares
         left = total.squares[0, 0] - 2 * np.sum(self.covariance * total.cubes) + np.sum(spent * spent.T)
-        return float(max(left, 1e-3 * abs(total.squares[0, 0]), TINY) / 2)
+        return max(float(left), 1e-3 * abs(float(total.squares[0, 0])), TINY) / 2
 
     @cached_property
     def crossed(self) -> Floats:

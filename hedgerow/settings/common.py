@@ -243,6 +243,11 @@ class Settings(Keys):
         return 0
 
     @property
+    def compares_sites(self) -> bool:
+        """Whether the run estimates the effects of columns that are constant within each site."""
+        return False
+
+    @property
     def estimates_effects(self) -> bool:
         """Whether the method reports coefficients, and so takes only complete rows and merges no term."""
         return False

@@ -478,7 +478,7 @@ def test_a_column_that_the_sites_intercepts_take_up_can_still_modify_an_effect()
 def test_a_model_of_nothing_but_the_sites_own_columns_is_refused_with_a_way_out_that_works():
     frame = study("number").assign(beds=lambda own: own["site"].map({"a": 100, "b": 250}).fillna(400))
     keys = keys_of("number") | {"use": "beds"}
-    with pytest.raises(BadInput, match=r"'beds', which is constant within each site.*site-effects=none"):
+    with pytest.raises(BadInput, match=r"'beds', which is constant within each site.*site-effects=random"):
         fit(frame, keys)
     assert fit(frame, keys | {"site-effects": "none"})["estimate"].notna().all()
 

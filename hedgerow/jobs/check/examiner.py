@@ -90,7 +90,7 @@ class Examiner:
             oddities, sides = self._compare_numbers(own, rest)
         else:
             oddities, sides = self._compare_categories(own, rest)
-        return found + [each for each in oddities if not self._is_of_a_flag(each)], sides
+        return found + [each for each in oddities if not self._is_constant_by_nature(each)], sides
 
     def judge_skew(self, total: ColumnCounts | None) -> tuple[bool, bool]:
         """Say whether this site's shares of a target's classes are skewed, and whether skew could explain its list."""
@@ -105,10 +105,12 @@ class Examiner:
         rest = counts_elsewhere(total.rows - sent.rows, own, self.noise, ordered=self.column.is_number)
         return self.weight * own, self.weight * rest
 
-    def _is_of_a_flag(self, oddity: Oddity) -> bool:
-        """A flag has one value by nature, and to call that value missing would wipe it at every site."""
+    def _is_constant_by_nature(self, oddity: Oddity) -> bool:
+        """A flag has one value, and so has a column about the site. To call that value missing would wipe it."""
         if oddity.kind != Kind.CONSTANT or oddity.is_fault:
             return False
+        if self.column.table.settings.compares_sites and not self.column.is_target:
+            return True
         return BLANK in oddity.values or may_be_a_flag(self.column.table, self.column.name)
 
     def _compare_classes(self, own: Floats, rest: Floats) -> Result:

@@ -55,6 +55,10 @@ class GLMSettings(Settings):
         return self.impute or 0
 
     @property
+    def compares_sites(self) -> bool:
+        return self.site_effects == "random"
+
+    @property
     def derives_features(self) -> bool:
         return False
 
@@ -115,7 +119,7 @@ class GLMSettings(Settings):
 
     def _check_extensions(self) -> None:
         """Refuse what `--impute` or a random intercept makes no allowance for."""
-        both = {"--weight": self.weight, "--entry": self.entry, "--competing": self.competing}
+        both: dict[str, object] = {"--weight": self.weight, "--entry": self.entry, "--competing": self.competing}
         of_imputing = both | {"several targets": len(self.target) > 1, "--term": self.term}
         of_random = both | {"a follow-up time": self.status_columns, "--group": self.group, "--impute": self.impute}
         of_random |= {

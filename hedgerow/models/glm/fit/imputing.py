@@ -21,7 +21,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.formatting import argument
 from hedgerow.models.glm.effects import Effects
 from hedgerow.models.glm.fit.exact import find_effects, search_from
-from hedgerow.models.glm.fit.lone_rows import first_products, fits_one_row, picks_out_one_row
+from hedgerow.models.glm.fit.lone_rows import first_products, fits_one_row, may_pick_out_one_row, picks_out_one_row
 from hedgerow.models.glm.fit.support import Support
 from hedgerow.models.glm.formula import Formula
 from hedgerow.models.glm.imputed import ImputedRegression, PooledEffects, fields_of
@@ -257,13 +257,17 @@ def _search_complete(
 def _stands_alone(site: Site, regression: SiteRegression) -> bool:
     """Say whether no term rests on a few of these rows, even once a site has subtracted its own."""
     support = Support(regression)
+
+    def own_faults() -> Booleans:
+        return np.array([support.faults_of_others(counts).any()])
+
     counts, products = site.together(lambda: support.count(site), lambda: first_products(site, regression))
     try:
         support.require(counts)
     except BadInput:
         return False
-    if site.anywhere(
-        "terms with few rows at the other sites", lambda: support.faults_of_others(counts).any(keepdims=True)
-    )[0]:
-        return False
-    return not picks_out_one_row(site, regression, products)
+    (is_exposed,), is_in_doubt = site.together(
+        lambda: site.anywhere("terms with few rows at the other sites", own_faults),
+        lambda: may_pick_out_one_row(site, regression, products),
+    )
+    return not (is_exposed or (is_in_doubt and picks_out_one_row(site, regression, products)))
