@@ -65,6 +65,12 @@ def test_the_estimates_are_the_pooled_rows_for_a_column_of_the_sites_too(outcome
     assert found["sd(site)"] == pytest.approx(found["pooled"], rel=0.005)
 
 
+@pytest.mark.slow
+def test_sites_that_explain_nearly_everything_leave_the_variance_above_the_noise():
+    found = compare(hospitals(deviation=20), "site", "y", "number", ["dose", "beds"], real=["y"])
+    assert found["estimates"] < 0.001 and found["errors"] < 0.005
+
+
 @pytest.mark.extended
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[2])
 def test_the_estimates_of_real_tables(case, shared_data):

@@ -50,6 +50,8 @@ class MixedSearch:
         The intercepts' variance.
     sampling
         The variance that the rows alone give to the mean residual of a site of average size.
+    scale
+        The residual variance so far, or 1.
     steps, done
         The sums that the search has taken, and whether it needs no more.
     """
@@ -57,6 +59,7 @@ class MixedSearch:
     fixed: ExactSearch
     variance: float
     sampling: float
+    scale: float = 1.0
     steps: int = 0
     done: bool = False
 
@@ -124,7 +127,8 @@ def search_mixed(site: Site, regression: SiteRegression, guess: Floats, most_ste
         fixed = search.fixed.with_curvature(whitened[: terms * (terms + 1) // 2], site.noise(_CURVATURES))
         curvature = fixed.curvature + np.diag(_SEARCH_DAMPING * fixed.usual)
         covariance, freedom = inverse(curvature, np.ones(terms, bool)), _freedom(regression, terms)
-        move, distance = search.step_from(Profile(total, covariance, freedom))
+        profile = Profile(total, covariance, freedom)
+        move, distance = search.step_from(profile)
         if not regression.family.has_identity_link:
             move[:-1] /= max(math.sqrt(move[:-1] ** 2 @ fixed.usual / fixed.usual[0]) / LONGEST_STEP, 1)
         # A step along an exponential tail is short in standard errors, but the curvature falls with it.
@@ -134,7 +138,8 @@ def search_mixed(site: Site, regression: SiteRegression, guess: Floats, most_ste
             and not is_falling
         )
         moved = replace(fixed, weights=fixed.weights + move[:-1], curvature=curvature)
-        return MixedSearch(moved, search.variance + float(move[-1]), sampling, search.steps + 1, bool(done))
+        variance = search.variance + float(move[-1])
+        return MixedSearch(moved, variance, sampling, profile.scale, search.steps + 1, bool(done))
 
     start = MixedSearch(fixed, variance=sampling + 0.05, sampling=sampling)
     return site.loop("random intercept", step, start, most_steps, shared=True)
@@ -196,7 +201,7 @@ def find_mixed_effects(site: Site, regression: SiteRegression, search: MixedSear
 def _summed(site: Site, regression: SiteRegression, search: MixedSearch, is_final: bool) -> tuple[Marginal, Floats]:
     """Sum the marginal likelihood, in one round. Also give its Hessian as it travelled, unless that was exact."""
     fixed, whole, terms = search.fixed, search.variance + search.sampling, len(search.fixed.weights)
-    axes = replace(fixed, curvature=block_diag(fixed.curvature, np.full((1, 1), site.count / whole**2)))
+    axes = replace(fixed, curvature=block_diag(fixed.curvature, np.full((1, 1), site.count * search.scale / whole**2)))
     means = _as_precise_as_a_row(fixed, regression)
     guess, found = inverse(fixed.curvature, np.ones(terms, bool)), list[Marginal]()
 
