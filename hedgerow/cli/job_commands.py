@@ -12,7 +12,6 @@ from hedgerow.cli import options, private
 from hedgerow.cli.job import JobRequest
 from hedgerow.cli.options import Engine, Horizon, Many, Only, Quorum, Threshold, Wait, job_command, option, parse_keys
 from hedgerow.errors import BadInput, RunFailed
-from hedgerow.settings.common import DESIGN_KEYS
 from hedgerow.storage.files import writing
 
 if TYPE_CHECKING:
@@ -73,6 +72,7 @@ def train(job: JobRequest) -> None:
         hint = " Once that is put right, run the same command with --resume." if is_unfinished(out) else ""
         raise RunFailed(f"{str(error).rstrip('.')}.{hint}") from error
     from hedgerow.report import terminal
+    from hedgerow.settings.common import DESIGN_KEYS
 
     terminal.print_training(metrics, str(out / "coefficients.csv"))
     terminal.print_left_out(metrics["left_out"])

@@ -76,6 +76,7 @@ def test_bad_input_names_its_cause(evaluate, frames, options, cause):
     assert cause in evaluate(frames, *options, status=2)
 
 
+@pytest.mark.slow
 def test_a_report_warns_of_miscalibration_and_of_unseen_levels(evaluate, saved):
     frame = patients(600, seed=1)
     assert not any("unseen level" in warning for warning in evaluate([frame])["warnings"])

@@ -84,6 +84,7 @@ def test_a_true_score_is_not_called_miscalibrated():
     assert not any("miscalibrated" in warning for warning in warnings)
 
 
+@pytest.mark.slow
 def test_the_sites_are_pooled_as_statsmodels_pools_their_own_fits():
     frames = [admissions(600, seed) for seed in range(4)]
     frames = [frame.assign(age=frame["age"] + shift) for frame, shift in zip(frames, (0, 9, -8, 3), strict=True)]
@@ -106,6 +107,7 @@ def test_a_prediction_interval_holds_a_new_sites_true_value():
     assert 0.91 <= np.mean(held) <= 0.98
 
 
+@pytest.mark.slow
 def test_a_percentage_scores_as_its_probability_does():
     frame = admissions(600)
     frame = frame.assign(risk=risks(frame), risk_pct=100 * risks(frame), apache=100 * risks(frame))
@@ -114,6 +116,7 @@ def test_a_percentage_scores_as_its_probability_does():
         assert metrics_of(frame, **keys)["scores"]["died"]["calibration_intercept"] == pytest.approx(expected, abs=2e-3)
 
 
+@pytest.mark.slow
 def test_points_are_ranked_and_cut_but_have_no_calibration(tmp_path):
     frame = admissions().assign(risk=lambda rows: rows["age"] // 10)
     frame.loc[::10, "risk"] = np.nan
