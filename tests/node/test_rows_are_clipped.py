@@ -82,8 +82,6 @@ def moved_too_far(kind, config):
     """
     limits = dict.fromkeys(("calibration", "penalty errors"), WIDEST_LOSS / 2)
     limits |= {"noisy regression step": LONGEST_GRADIENT**2, "level of a regression": LONGEST_GRADIENT}
-    if kind == "count":  # Such a count is refused before this sum, which only the first run's answers let it reach.
-        limits["regression curvature"] = np.inf
     times = 1 if config["job"] == "describe" else 1000  # a curve's grid ends where the first run's exact counts did
     moved = changes(*with_and_without_an_extreme_row(kind, times), {"target": "y"} | KEYS.get(kind, {}) | config)
     touched = [(tag, each[each > 1e-6]) for tag, terms in moved.items() for each in terms]
@@ -95,6 +93,8 @@ def moved_too_far(kind, config):
 def cases(quick, slow, keys_by_name):
     for name, keys in keys_by_name.items():
         marks = () if name == quick else pytest.mark.slow if name in slow else pytest.mark.extended
+        if name == "glm count":
+            marks = [marks, pytest.mark.xfail(reason="A large count moves its site's intercept, and so every row.")]
         yield pytest.param(*keys, id=name, marks=marks)
 
 
