@@ -101,7 +101,7 @@ class RoughRegression:
             means = self.family.mean(sample.scores(fit.weights))
             if is_count:
                 sizes = np.maximum(sample.labels, means)
-            else:  # A follow-up's rates are guarded, and its labels are times.
+            else:  # A follow-up's rates are guarded already, and its labels are times.
                 sizes = np.abs(sample.labels - means) * self.family.has_intercept
             shares = sample.shares * within(sizes, LONGEST_GRADIENT * per_group / self.person_rows)
             return self.family.level_sums(replace(sample, shares=shares), fit.weights)
