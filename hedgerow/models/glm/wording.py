@@ -99,7 +99,7 @@ def description(formula: Formula, family: Family, estimates: Sequence[Estimates]
         sentences.append(f"The restricted likelihood (REML) was {maximised}")
     elif estimates[0].site_deviation:
         sentences.append(f"The likelihood, by adaptive Gauss-Hermite quadrature with {NODES} nodes, was {maximised}")
-    else:
+    elif not estimates[0].imputation:
         sentences.append(f"The likelihood, without a penalty, was {maximised}")
     tests = "from Student's t" if family.has_dispersion and estimates[0].errors == "model" else "Wald's"
     if estimates[0].imputation:
@@ -149,8 +149,8 @@ def _imputation(formula: Formula, family: Family) -> list[str]:
         "chained equations that were fitted to sums over the sites.",
         f"Each equation had {inputs}.",
         "It was a normal linear regression for a number, and a logistic one for each level of a category.",
-        "The likelihood was the mean over the imputations, each imputation's estimate was one Newton step from its "
-        "maximum, and their variances were pooled by Rubin's rules.",
+        "The mean of the imputations' likelihoods was maximised by Newton's method on sums over the sites. Each "
+        "imputation's estimate was one step from that maximum, and they were pooled by Rubin's rules.",
     ]
 
 
