@@ -46,7 +46,8 @@ def search_path() -> str:
         *os.get_exec_path(),
         *(sysconfig.get_path("scripts", scheme) for scheme in schemes),
     ]
-    path = os.pathsep.join(dict.fromkeys(str(folder) for folder in folders if Path(folder).is_dir()))
+    # A user who was reached through `su` may have root's folders on the PATH, and `is_dir` would fail on those.
+    path = os.pathsep.join(dict.fromkeys(str(folder) for folder in folders if os.access(folder, os.X_OK)))
     if shutil.which(_COMMAND, path=path) is None:
         raise BadInput(f"Flower's command {_COMMAND} is not in {path}. Add its folder to PATH, or reinstall flwr.")
     return path
