@@ -256,7 +256,7 @@ def _miscalibrated_classes(metrics: Json, target: str) -> str:
     worst, others = list(faults)[:_MOST_DESCRIBED_SITES], list(faults)[_MOST_DESCRIBED_SITES:]
     described = [f"{site!r} ({_calibration_fault(scores[site], faults[site])})" for site in worst]
     if others:
-        described.append(listing(others, most=4))
+        described.append(f"and also at {listing(others, most=4)}")
     places = [f"at {', '.join(described)}"] if faults else []
     if overall and (len(metrics["site_scores"]) > 1 or not faults):
         places.insert(0, f"over all the rows ({_calibration_fault(metrics['scores'][target], overall)})")

@@ -132,7 +132,7 @@ def _source(metrics: Json, used: int) -> list[str]:
     elif settings.get("site-column"):
         sentences = [f"{table} was split by its column {settings['site-column']!r} into {sites} in a simulation."]
     else:
-        where = "" if metrics["deployed"] else ", simulated on one machine"
+        where = "" if metrics["deployed"] else ", whose files were analysed on one machine"
         sentences = [f"The data were {rows if all_used else 'held'} at {sites}{where}."]
     if "inclusion" in metrics:
         sentences.append(wording.inclusion(metrics))

@@ -13,7 +13,7 @@ from typing import Any
 
 from hedgerow.disclosure.floor import Floor
 from hedgerow.errors import listing
-from hedgerow.formatting import HIDDEN, capitalised, counted, p_is, percent, significant
+from hedgerow.formatting import ABSENT, HIDDEN, capitalised, counted, p_is, percent, significant
 from hedgerow.jobs.results import Verdict
 from hedgerow.numerics.intervals import Json
 
@@ -123,7 +123,10 @@ def cohort_note(metrics: Json) -> str:
 def about_score_tables(metrics: Json) -> str:
     """Say how far the counts in a model's tables and curves are exact."""
     if not metrics["settings"].get("perturb"):
-        return hidden_note(metrics)
+        rounding = (
+            f"A rate that needs such a count is shown as {ABSENT}. The rest are then rounded, and may not add up."
+        )
+        return f"{hidden_note(metrics)} {rounding}" if has_floor(metrics) else ""
     return (
         "So that nobody's outcome can be read from them, these tables and curves come from counts with noise of a few "
         "rows, in large groups of like predictions. Their counts are rounded."

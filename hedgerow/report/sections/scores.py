@@ -39,7 +39,7 @@ probabilities lie on the diagonal.</figcaption></figure>
 {% if details.decision_curve %}
 <figure><h3>Net benefit</h3>{{ plots.decision_curve(details.decision_curve) }}<figcaption>
 <i class="key model"></i>Act on the prediction<br><i class="key own"></i>Act on everyone<br>
-It is of use where it lies above that line and above zero, which is acting on nobody.
+The prediction is of use where its curve lies above both acting on everyone and zero, which is acting on nobody.
 </figcaption></figure>
 {% endif %}
 {% endif %}
