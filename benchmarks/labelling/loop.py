@@ -34,7 +34,7 @@ def compare(trial: Trial) -> dict[str, float]:
     reasons = trial.first(FIRST)
     for _ in range(BATCHES):
         _label_batch(trial, reasons)
-    last = trial.fit(reasons, scored=True)
+    last = trial.fit(reasons, scored=True, apart=True)
     found, scores = trial.accuracy(last), last.metrics["scores"][trial.target]
     low, high = scores["intervals"]["accuracy"]
     return {

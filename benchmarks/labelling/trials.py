@@ -45,9 +45,13 @@ class Trial:
         """Give the rows with only the labels that have a reason."""
         return self.rows.assign(**{self.target: self.rows[self.target].where(reasons != ""), "label_reason": reasons})
 
-    def fit(self, reasons: np.ndarray, scored: bool = False) -> Run:
-        """Train on the labels that have a reason."""
-        return self._train(self.seen(reasons), scored)
+    def fit(self, reasons: np.ndarray, scored: bool = False, apart: bool = False) -> Run:
+        """Train on the labels that have a reason.
+
+        The default's model is the same however the rows are split, and one site takes a quarter of the time. So its
+        rows are kept `apart` at five sites only on request.
+        """
+        return self._train(self.seen(reasons), scored, apart)
 
     def accuracy(self, run: Run) -> float:
         """Score a run's model on the test rows."""
@@ -61,12 +65,11 @@ class Trial:
 
     def without_unlabelled(self, labels: int) -> float:
         """Give the test accuracy from files that hold only those labelled rows."""
-        return self.accuracy(self._train(self.rows[:labels], scored=False))
+        return self.accuracy(self._train(self.rows[:labels]))
 
-    def _train(self, frame: pd.DataFrame, scored: bool) -> Run:
+    def _train(self, frame: pd.DataFrame, scored: bool = False, apart: bool = False) -> Run:
         config = self.keys | {"target": self.target, "baselines": False}
-        # The default's model is the same however the rows are split, and one site takes a quarter of the time.
-        sites = SITES if scored or self.keys["method"] != "rvfl" else 1
+        sites = SITES if apart or self.keys["method"] != "rvfl" else 1
         return train([frame[site::sites] for site in range(sites)], config if scored else config | {"folds": 0})
 
 
