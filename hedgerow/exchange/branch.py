@@ -21,8 +21,8 @@ class Branch(Site):
     """
 
     def __init__(self, site: Site, purpose: str) -> None:
-        shared = {each.name: getattr(site, each.name) for each in fields(Site)}
-        super().__init__(**shared | {"memo": site.cached(("branch", purpose), dict)})
+        super().__init__(**{each.name: getattr(site, each.name) for each in fields(Site)})
+        self.memo = site.cached(("branch", purpose), dict)
         self._site, self._purpose = site, purpose
 
     def perturbed(self, release: Release, term: T, draw: str = "") -> T:

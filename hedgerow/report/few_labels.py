@@ -23,7 +23,8 @@ def unlabelled_answer(metrics: Json, target: str) -> tuple[str, str]:
         change, score = rival["differences"].get(key, {}), kind.formats[key]
         if change.get("value") is not None:
             interval = " to ".join(map(score.write_change, change["interval"] or ()))
-            changes.append(f"{score.name} by {score.write_change(change['value'])}" + f" ({interval})" * bool(interval))
+            within = f" (95% interval {interval})" if interval else ""
+            changes.append(f"{score.name} by {score.write_change(change['value'])}{within}")
     low, high = rival["differences"][deciding]["interval"] or (None, None)
     if low is None or high is None:
         return "Not measured.", "Too few rows were scored."

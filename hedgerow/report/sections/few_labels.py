@@ -23,7 +23,7 @@ FEW_LABELS = Section(
 {% endfor %}
 </tbody></table></div>
 {% endcall %}
-<p class="note">Figures in brackets are 95% intervals. The forecast is rough, and is for labels drawn at random. It
+<p class="note">The forecast is rough and often cautious, and is for labels drawn at random. It
 follows from how much better the model does on the rows that it learned from than on held-out ones.
 <code>hedgerow suggest</code> picks rows that usually teach more than random ones.</p>
 """,
