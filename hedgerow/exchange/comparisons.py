@@ -7,14 +7,19 @@ figure exactly, and nothing finer. It takes three sums, in which the first three
    and the halves differ by that total. In the same way they agree a seed that no other site can read.
 2. From the seed, they multiply each half less its limit by a random positive number, and shuffle the comparisons of
    each *bundle*. The *referee* adds a secret of its own, so that it alone can read the sum of the halves.
-3. The referee sees a sign for each comparison, but not which one it belongs to, nor the size behind it. It counts the
-   signs of each bundle, and passes that on.
+3. The referee sees a sign for each comparison, but not which of its bundle it belongs to. It counts the signs of each
+   bundle, and passes that on.
+
+Such a product hides a size only roughly, and a small one shows that a total is just at its limit. That would give a
+count away. So counts are compared as Lin and Tzeng do: one half exceeds the other if they agree up to some bit, where
+it has a 1 and the other a 0. The referee gets a word for each bit, which is 0 if that holds and otherwise random.
 
 Two of those three sites could together read the totals. A network of two has no referee, and so `is_exposed`.
 """
 
 import hashlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -22,7 +27,7 @@ from numpy.typing import NDArray
 
 from hedgerow.exchange.releases import Kind, Release
 from hedgerow.exchange.site import Site
-from hedgerow.storage.records import Integers
+from hedgerow.storage.records import Booleans, Integers
 
 T = TypeVar("T")
 Words = NDArray[np.uint64]
@@ -31,11 +36,18 @@ LARGEST_GAP = 2**42  # between a total and its limit. Times the largest multipli
 _MULTIPLIER_SIZES = 16  # A multiplier has from 5 to 20 bits, each as likely, which hides the size of a gap.
 _SECRET_BITS = 50  # far more than a total has, and few enough for a float to add them exactly
 _SEED_WORDS = 8
+_PRIME = 2**31 - 1  # over four times any count or its limit
 _LEFT, _RIGHT, _REFEREE = range(3)
 
 
 def count_reached(
-    site: Site, tag: str, terms: Callable[[], Integers], limits: Integers, sizes: Integers, kind: Kind = "moments"
+    site: Site,
+    tag: str,
+    terms: Callable[[], Integers],
+    limits: Integers,
+    sizes: Integers,
+    kind: Kind = "moments",
+    most: int | None = None,
 ) -> Integers:
     """Compare some totals with public limits, and give only how many comparisons of each bundle hold.
 
@@ -51,6 +63,9 @@ def count_reached(
         The number of totals in each bundle. A bundle's totals are consecutive.
     kind
         What the result tells of. A deployed site remembers a run for good once `moments` have left without noise.
+    most
+        If the totals are counts, a bound on them. The referee then learns nothing but the result, and each comparison
+        takes a word for each of the bound's bits.
 
     Returns
     -------
@@ -65,8 +80,8 @@ def count_reached(
     """
     bundles = np.repeat(np.arange(len(sizes)), np.asarray(sizes) * limits.shape[1])
 
-    def tally(is_reached: NDArray[np.bool_]) -> Integers:
-        return np.bincount(bundles[is_reached], minlength=len(sizes))
+    def tally(is_reached: Booleans) -> Integers:
+        return np.bincount(bundles.repeat(len(is_reached) // len(bundles))[is_reached], minlength=len(sizes))
 
     def in_the_open() -> Integers:
         totals = site.sum(Release(tag, kind, exact="no third site or no noise can keep them secret"), terms)
@@ -76,9 +91,10 @@ def count_reached(
         secret = site.once(_draw_secret, site, tag)
         halves = _split(site, tag, terms, len(limits), secret)
         scrambled = Release(f"{tag}, scrambled", kind, exact="one site reads signs, in no order")
-        gaps = _scramble(site, scrambled, halves, limits, bundles, secret)
+        code = _Scaled(bundles) if most is None else _Bitwise(bundles, (most + 1).bit_length())
+        words = _scramble(site, scrambled, halves, limits, code, secret)
         release = Release(f"{tag}, the result", "counts", exact="little more than a published figure")
-        return site.sum(release, lambda: tally(gaps() >= 0) if site.index == _REFEREE else np.zeros_like(sizes))
+        return site.sum(release, lambda: tally(code.read(words())) if site.index == _REFEREE else np.zeros_like(sizes))
 
     if not limits.size:
         return np.zeros(len(sizes), np.int64)
@@ -113,34 +129,73 @@ def _split(site: Site, tag: str, terms: Callable[[], Integers], size: int, secre
     return lambda: total - pad() if site.index == _LEFT else pad()
 
 
+@dataclass(frozen=True)
+class _Scaled:
+    """Writes a comparison as one word of 64 bits, in two pieces, which has the sign of the total less its limit."""
+
+    bundles: Integers
+
+    def __len__(self) -> int:
+        return 2 * len(self.bundles)
+
+    def write(self, halves: Integers, seed: Integers, is_left: bool) -> Integers:
+        for_sizes, for_jitter, for_order, offsets = _words(seed, "scrambling", 4 * len(halves)).reshape(4, -1)
+        multipliers = ((for_sizes >> np.uint64(44)) | np.uint64(2**19)) >> (for_sizes % np.uint64(_MULTIPLIER_SIZES))
+        words = multipliers * halves.view(np.uint64) + offsets
+        # The jitter keeps the sign, and leaves no product to factorise.
+        shuffled = (words + for_jitter % multipliers if is_left else -words)[np.lexsort((for_order, self.bundles))]
+        return np.append(shuffled >> np.uint64(32), shuffled & np.uint64(2**32 - 1)).astype(np.int64)
+
+    def read(self, words: Integers) -> Booleans:
+        high, low = words.view(np.uint64).reshape(2, -1)
+        return np.asarray(((high << np.uint64(32)) + low).view(np.int64) >= 0)
+
+
+@dataclass(frozen=True)
+class _Bitwise:
+    """Writes a comparison as `bits` words and one more. If it holds, one of them is a multiple of the prime."""
+
+    bundles: Integers
+    bits: int
+
+    def __len__(self) -> int:
+        return len(self.bundles) * (self.bits + 1)
+
+    def write(self, halves: Integers, seed: Integers, is_left: bool) -> Integers:
+        places = np.arange(self.bits + 1)
+        starts = (halves[:, None] + is_left) >> places  # with the 1, to reach a limit is to exceed it
+        if not is_left:  # The last word stands for all the higher bits, in which the halves differ by 1 at most.
+            starts += 1 + _PRIME // 2 * (starts & (places < self.bits))
+        for_sizes, offsets, for_order = _small_numbers(seed, "scrambling", 3 * len(self)).reshape(3, -1)
+        words = (1 + for_sizes % (_PRIME - 1)) * (starts.ravel() % _PRIME) + offsets
+        order = np.lexsort((for_order, self.bundles.repeat(len(places))))
+        return np.asarray((words if is_left else -words)[order] % _PRIME)
+
+    def read(self, words: Integers) -> Booleans:
+        return np.asarray(words % _PRIME == 0)
+
+
 def _scramble(
-    site: Site, release: Release, halves: Callable[[], Integers], limits: Integers, bundles: Integers, secret: Integers
+    site: Site,
+    release: Release,
+    halves: Callable[[], Integers],
+    limits: Integers,
+    code: _Scaled | _Bitwise,
+    secret: Integers,
 ) -> Callable[[], Integers]:
-    """Take the second step. The result gives the referee a number with the sign of each total less its limit."""
+    """Take the second step. The result gives the referee the sum of the left and the right site's words."""
 
     def cover() -> Integers:
-        return _small_numbers(secret, "cover", 2 * limits.size)
+        return _small_numbers(secret, "cover", len(code))
 
     def own() -> Integers:
         if site.index not in (_LEFT, _RIGHT):
-            return cover() if site.index == _REFEREE else np.zeros(2 * limits.size, np.int64)
-        seed, own_halves = np.split(halves(), [_SEED_WORDS])
-        for_sizes, for_jitter, for_order, offsets = _words(seed, "scrambling", 4 * limits.size).reshape(4, -1)
-        multipliers = ((for_sizes >> np.uint64(44)) | np.uint64(2**19)) >> (for_sizes % np.uint64(_MULTIPLIER_SIZES))
-        if site.index == _LEFT:  # The jitter keeps the sign, and leaves no product to factorise.
-            words = multipliers * (own_halves[:, None] - limits).ravel().view(np.uint64) + for_jitter % multipliers
-            words += offsets
-        else:
-            words = -(multipliers * np.repeat(own_halves, limits.shape[1]).view(np.uint64) + offsets)
-        shuffled = words[np.lexsort((for_order, bundles))]
-        return np.append(shuffled >> np.uint64(32), shuffled & np.uint64(2**32 - 1)).astype(np.int64)
-
-    def gaps() -> Integers:
-        high, low = (total - cover()).view(np.uint64).reshape(2, -1)
-        return np.asarray((high << np.uint64(32)) + low).view(np.int64)
+            return cover() if site.index == _REFEREE else np.zeros(len(code), np.int64)
+        (seed, own_halves), is_left = np.split(halves(), [_SEED_WORDS]), site.index == _LEFT
+        return code.write((own_halves[:, None] - limits * is_left).ravel(), seed, is_left)
 
     total = site.sum(release, own)
-    return gaps
+    return lambda: total - cover()
 
 
 def _words(seed: Integers, purpose: str, count: int) -> Words:

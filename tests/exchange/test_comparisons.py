@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from scipy.stats import spearmanr
+from scipy.stats import chisquare, kstest, spearmanr
 
 from hedgerow.exchange import comparisons
 from hedgerow.exchange.comparisons import LARGEST_GAP, count_reached
@@ -15,7 +15,7 @@ from hedgerow.exchange.site import Site, evaluated
 pytestmark = pytest.mark.privacy
 
 
-def compared(terms, limits, sizes):
+def compared(terms, limits, sizes, **keys):
     """Each site's result, and the three sums as (sites, entries)."""
     barrier, sent = threading.Barrier(len(terms), timeout=10), {}
 
@@ -28,7 +28,7 @@ def compared(terms, limits, sizes):
 
     def at_site(index):
         site = Threaded("", index, len(terms), perturbation=Perturbation(bytes([index]), rehearsed=True))
-        return count_reached(site, "test", lambda: terms[index], limits, sizes)
+        return count_reached(site, "test", lambda: terms[index], limits, sizes, **keys)
 
     with ThreadPoolExecutor(len(terms)) as pool:
         return list(pool.map(at_site, range(len(terms)))), [np.array(each) for each in sent.values()]
@@ -71,3 +71,26 @@ def test_the_size_of_what_the_referee_reads_hardly_tells_a_near_total_from_a_far
     sizes = np.log2((high << np.uint64(32)) + low)
     near, far = sizes[::2], sizes[1::2]
     assert np.mean((near > far.min()) & (near < far.max())) > 0.75
+
+
+@pytest.mark.parametrize("most", [0, 1, 30, 31, 32, 2**28])
+def test_bounded_counts_are_compared_rightly(most):
+    random = np.random.default_rng(0)
+    totals = random.choice([0, most // 2, max(most - 1, 0), most], 600)
+    limits = np.column_stack([totals, totals + 1, 0 * totals, random.integers(0, 2 * most + 9, 600)])
+    sizes = np.array([1, 0, 99, *[1] * 500])
+    results, _ = compared(np.array([totals // 3, 0 * totals, totals - totals // 3]), limits, sizes, most=most)
+    expected = [np.count_nonzero(own) for own in np.split(totals[:, None] >= limits, np.cumsum(sizes)[:-1])]
+    assert all(own.tolist() == expected for own in results)
+
+
+def test_the_referee_reads_the_same_of_any_two_counts_on_one_side_of_a_limit():
+    totals = np.resize([0, 2, 3, 200], 4000)
+    terms = np.array([totals, 0 * totals, 0 * totals])
+    _, (_, scrambled, _) = compared(terms, np.full((4000, 1), 3), np.ones(4000, np.int64), most=200)
+    words = ((scrambled[0] + scrambled[1]) % comparisons._PRIME).reshape(1000, 4, -1) / comparisons._PRIME
+    assert ((words == 0).sum(axis=2) == [0, 0, 1, 1]).all()
+    for own in words.swapaxes(0, 1):
+        assert kstest(own[own > 0], "uniform").pvalue > 0.001
+    # The place of the zero would tell the size of the gap.
+    assert all(chisquare((words[:, kind] == 0).sum(axis=0)).pvalue > 0.001 for kind in (2, 3))

@@ -70,7 +70,9 @@ def find_large_cells(lines: Lines, variables: Sequence[Variable]) -> list[Cells]
 
     def compare(tag: str, places: Sequence[int], limits: Sequence[int]) -> Integers:
         ones = np.ones(len(lines) * len(places), np.int64)
-        reached = count_reached(site, tag, lambda: units()[:, places].ravel(), np.outer(ones, limits), ones, "counts")
+        reached = count_reached(
+            site, tag, lambda: units()[:, places].ravel(), np.outer(ones, limits), ones, "counts", lines.most_rows
+        )
         return reached.reshape(len(lines), len(places))
 
     def own_cells() -> Booleans:
@@ -114,14 +116,18 @@ def count_rows(lines: Lines, variables: Sequence[Variable], cells: Sequence[Cell
             return lines.blurred(own(), "rows", in_rows=True)[is_open]
 
         ones = np.ones(len(guesses), np.int64)
-        return count_reached(lines.site, "rounded counts", terms, shown.least_shown_as(guesses), ones)
+        return count_reached(
+            lines.site, "rounded counts", terms, shown.least_shown_as(guesses), ones, most=lines.most_rows
+        )
 
     rows = np.where(np.hstack([each.doubtful for each in cells]) & (not shown.is_exact), np.nan, 0)
     if shown.is_exact:
         rows[wanted] = lines.site.sum(Release("counts by subgroup", "counts", exact="the published counts"), own)
     else:
         low, high = (np.full(wanted.sum(), end) for end in (1, lines.most_rows // shown.step + 1))
-        rows[wanted] = shown.step * search(lines.site, "rounded counts", low, high, reached)
+        rows[wanted] = shown.step * search(
+            lines.site, "rounded counts", low, high, reached, cost=lines.most_rows.bit_length()
+        )
     return np.split(rows, np.cumsum([1 + each.slots for each in variables])[:-1], axis=1)
 
 

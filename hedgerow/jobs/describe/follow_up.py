@@ -144,7 +144,7 @@ class CurveCounter:
         grid = times.curve_grid(fine, settings.horizon, floor, counts[2:].sum(axis=0))
         return FollowUp(grid, untimed=max(int(statuses[:, 1].sum()), 1) if has_untimed else 0)
 
-    def stop_for_a_few(self, by: Sequence[Variable], memory: Memory, crowd: Crowd) -> None:
+    def stop_for_a_few(self, by: Sequence[Variable], most_rows: int, memory: Memory, crowd: Crowd) -> None:
         """Stop a deployed run in which a few people make a slot or have a competing event, in four rounds.
 
         The stop of `jobs/earlier_runs.py` comes before the values are named, and may take several slots together.
@@ -165,7 +165,7 @@ class CurveCounter:
             return risk, "Join rare values to others with --recode."
 
         limits, ones = np.tile([1, crowd.least], (sum(sizes), 1)), np.ones(sum(sizes), np.int64)
-        are_few = count_reached(self.site, "sizes of the curves", own, limits, ones, "counts") == 1
+        are_few = count_reached(self.site, "sizes of the curves", own, limits, ones, "counts", most_rows) == 1
         stop_unless_approved(self.site, memory, "curves of a few people", lambda: are_few, describe)
 
     def count(self, grid: CurveGrid, by: Sequence[Variable]) -> list[CurveCounts]:

@@ -26,12 +26,17 @@ class _Ranges:
 
 
 def search(
-    site: Site, tag: str, low: Integers, high: Integers, reached: Callable[[Booleans, Integers], Integers]
+    site: Site,
+    tag: str,
+    low: Integers,
+    high: Integers,
+    reached: Callable[[Booleans, Integers], Integers],
+    cost: int = 1,
 ) -> Integers:
     """Find some numbers between their `low` and `high`, mostly in one or two calls of `reached`.
 
     That function is told which numbers are still open, and is given increasing guesses at each of those. It says how
-    many of its guesses each number reaches.
+    many of its guesses each number reaches. A guess takes as much room in a message as `cost` plain comparisons.
     """
 
     def narrow(ranges: _Ranges) -> _Ranges:
@@ -39,7 +44,7 @@ def search(
         least, most = ranges.low[is_open, None], ranges.high[is_open, None]
         widest = int((most - least).max())
         wanted = widest if widest <= _AT_ONCE else math.ceil(2 * math.sqrt(widest))
-        count = min(wanted, max(MOST_COMPARISONS // len(least), 4))
+        count = min(wanted, max(MOST_COMPARISONS // cost // len(least), 4))
         guesses = least - (least - most) * np.arange(1, count + 1) // count
         places, ends = reached(is_open, guesses), np.hstack([least, guesses, most + 1])
         narrowed = _Ranges(ranges.low.copy(), ranges.high.copy())

@@ -72,7 +72,7 @@ def describe_cohort(site: Site, table: Table, plan: ColumnPlan, inputs: Inputs) 
     def total(curve: CurveCounter, grid: CurveGrid) -> CurveTotals:
         asked = inputs.contributions.values()
         if inputs.memory is not None and not all(each.accepts_any_risk for each in asked):
-            curve.stop_for_a_few(lines.by, inputs.memory, Crowd.of(floor, *(each.floor for each in asked)))
+            curve.stop_for_a_few(lines.by, most_rows, inputs.memory, Crowd.of(floor, *(each.floor for each in asked)))
         return total_curves(curve, grid, lines)
 
     totals, *curve_counts = site.together(
