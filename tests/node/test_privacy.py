@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from flwr.app import Error, Message
 
-from benchmarks.privacy import membership_auc
 from hedgerow.engines import embedded
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.releases import Release
 from hedgerow.messages import from_content, size_of, to_content
 from hedgerow.storage.records import pack, unpack
+from tests.node.membership import membership_auc
 from tests.node.recording import raw, recording
 from tests.support import QUICK, patients, shares, site_configs
 

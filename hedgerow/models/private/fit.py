@@ -55,7 +55,7 @@ class StepRule:
 
 
 # These were tuned on other tables than the benchmarks', and on splits of Adult's training rows. See
-# docs/benchmarks/private.md. A number takes more steps, since clipped ones are slow to reach a long tail.
+# benchmarks/private/accuracy.py. A number takes more steps, since clipped ones are slow to reach a long tail.
 TWO_CLASSES = StepRule(step=2.8, momentum=0.65, clip=0.5, ridge=3.0)
 MORE_CLASSES = StepRule(step=6.0, momentum=0.65, clip=0.6, ridge=1.2)
 NUMBER = StepRule(step=1.7, momentum=0.4, clip=0.75, ridge=1.2, few_steps=6)
