@@ -4,15 +4,19 @@ import os
 import re
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
 
+from hedgerow.data.example import write_examples
 from tools.generate import ROOT, generated
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh|text|toml)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 FILE = re.compile(r"# (\w+/\S+\.(?:py|toml))\n")
+# These pages quote what their commands print.
+WORKED = {"tutorial.md", "study.md"}
 # An example's package is really built and installed, but offline, and not into the environment of the tests.
 PIP = 'pip() { "$PYTHON" -m pip "$@" --quiet --no-index --no-deps --no-build-isolation --target installed; }; '
 
@@ -47,13 +51,16 @@ def run_examples(page, folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python", "sh")], ids=name_of)
-def test_the_examples_run(page, tmp_path, shared_data):
-    (tmp_path / "data").symlink_to(shared_data)
+def test_the_examples_run(page, tmp_path):
+    """A clone has no data but the example files, which the tutorial writes for itself."""
+    if page.name != "tutorial.md":
+        write_examples(tmp_path / "data")
     result = run_examples(page, tmp_path)
     assert result.returncode == 0, result.stderr[-3000:]
-    for _, shown in blocks(page, "text"):
-        for warning in re.findall(r"^Warning: .*", shown, re.MULTILINE):
-            assert warning in result.stdout + result.stderr
+    printed = " ".join((result.stdout + result.stderr).split())
+    shown = [" ".join(line.split()) for _, text in blocks(page, "text") for line in text.splitlines()]
+    quoted = [line for line in shown if page.name in WORKED or line.startswith("Warning: ")]
+    assert [line for line in quoted if line not in printed] == []
 
 
 def test_the_example_method_imports_only_what_is_promised():
@@ -67,10 +74,31 @@ def test_a_broken_example_is_noticed(example, tmp_path):
     assert run_examples(page, tmp_path).returncode != 0
 
 
+def prose(page):
+    return re.sub(r"^ *```.*?^ *```$", "", page.read_text("utf-8"), flags=re.DOTALL | re.MULTILINE)
+
+
+def links(page):
+    """Each link within the repository, as its file and its anchor."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+@cache
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
-def test_links_lead_to_files(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)[^)]*\)", BLOCK.sub("", page.read_text("utf-8")))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    assert [file for file, _ in links(page) if not file.exists()] == []
+    assert [(file.name, anchor) for file, anchor in links(page) if anchor and anchor not in anchors(file)] == []
+
+
+@pytest.mark.parametrize(("index", "folder"), [("README.md", "docs"), ("docs/benchmarks/README.md", "docs/benchmarks")])
+def test_every_page_is_in_its_index(index, folder):
+    assert set((ROOT / folder).glob("*.md")) - {file for file, _ in links(ROOT / index)} <= {ROOT / index}
 
 
 def test_the_generated_files_are_current():

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import expit
 
 HOSPITALS = {"north": 900, "south": 700, "east": 500, "west": 300}
-REGISTRY = {f"hospital-{number:02}": 500 for number in range(1, 21)}
+REGISTRY_BEDS = {f"hospital-{number:02}": 100 + 40 * number for number in range(1, 21)}
 TRUE_ODDS_RATIO = 0.6
 TRUE_HAZARD_RATIO = 0.75
 FOLLOW_UP = ["days", "died"]
@@ -71,13 +71,13 @@ def as_exported(tables: dict[str, pd.DataFrame], rng: np.random.Generator) -> di
 
 
 def write_examples(folder: Path) -> None:
-    """Write four hospitals in `tidy/`, the same with faults in `raw/`, and 20 hospitals in `registry.csv`."""
+    """Write four hospitals in `tidy/`, the same with faults in `raw/`, and 20 others in `registry.csv`."""
     rng = np.random.default_rng(0)
     tidy = {name: patients(rows, rng) for name, rows in HOSPITALS.items()}
-    registry = pd.concat(patients(rows, rng).assign(hospital=name) for name, rows in REGISTRY.items())
+    registry = pd.concat(patients(500, rng).assign(hospital=name, beds=beds) for name, beds in REGISTRY_BEDS.items())
     tables = {f"tidy/{name}": table for name, table in tidy.items()}
     tables |= {f"raw/{name}": table for name, table in as_exported(tidy, rng).items()}
-    for name, table in (tables | {"registry": registry}).items():
+    for name, table in (tables | {"registry": registry.drop(columns=FOLLOW_UP)}).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         table.to_csv(folder / f"{name}.csv", index=False)
 
