@@ -119,6 +119,8 @@ class RoughRegression:
         if not self.family.informs(sample):
             return np.zeros(terms), np.zeros(terms * (terms + 1) // 2), np.zeros(2)
         with np.errstate(all="ignore"):
+            if sample.stratified and self.family.has_log_link and self.family.has_intercept:
+                sample = self._steadied(sample, fit)
             gradients = np.nan_to_num(self.family.unit_gradients(sample, fit.weights) @ self.basis) / fit.residual
             lengths = np.linalg.norm(gradients, axis=1) / math.sqrt(terms)
             tame = replace(sample, inputs=(sample.inputs @ self.basis).clip(-LARGEST_INPUT, LARGEST_INPUT))
@@ -129,6 +131,13 @@ class RoughRegression:
         triangle = np.nan_to_num(triangle / (self.curvature * self.person_rows)).clip(-_LARGEST_ENTRY, _LARGEST_ENTRY)
         squares = (np.minimum(lengths, LONGEST_GRADIENT) ** 2).sum()
         return within(lengths, LONGEST_GRADIENT) @ gradients, triangle, np.array([len(lengths), squares])
+
+    def _steadied(self, sample: Sample, fit: RoughFit) -> Sample:
+        """Weigh down a count that lies far from its mean. It would move its site's intercept, and so every row."""
+        scores = sample.scores(fit.weights)
+        means = self.family.mean(scores + self.family.own_intercept(scores, sample.labels))
+        residuals = np.abs(sample.labels - means) / fit.residual
+        return replace(sample, shares=sample.shares * within(residuals, LONGEST_GRADIENT))
 
     def _stepped(self, fit: RoughFit, noise: float, gradient: Floats, triangle: Floats, sizes: Floats) -> RoughFit:
         terms, basis = len(gradient), self.basis

@@ -90,6 +90,22 @@ def test_an_interaction_with_an_imputed_column_is_not_drawn_towards_none():
 
 
 @pytest.mark.slow
+def test_a_spline_that_owes_nothing_to_the_imputed_column_keeps_its_band():
+    # Its terms nearly cancel, so that a small error in one's variance would be a large one in the curve's.
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"age": rng.gamma(9, 3, 600).round(1), "dose": rng.normal(size=600), "y": rng.normal(size=600)}
+    )
+    keys = IMPUTE | {"outcome": "number", "spline": ["age=15,22,26,31,45"]}
+    whole, imputed = (
+        pd.Series(each["std_error"] for each in run_job([rows], keys).metrics["coefficients"]["y"]["contrasts"])
+        for rows in (frame, frame.assign(dose=frame["dose"].mask(frame.index < 60)))
+    )
+    assert imputed.median() == pytest.approx(whole.median(), rel=0.05)
+    assert imputed.max() == pytest.approx(whole.max(), rel=0.1)
+
+
+@pytest.mark.slow
 def test_one_seed_gives_the_same_imputations_however_the_rows_are_dealt():
     frame = study(1, "number", several=True).drop(columns="site")
     config = IMPUTE | {"outcome": "number", "impute": 3}

@@ -106,6 +106,13 @@ def test_sites_that_are_alike_give_no_deviation_and_a_collinear_column_no_estima
 
 
 @pytest.mark.slow
+def test_small_and_large_hospitals_are_not_taken_to_differ_in_their_units():
+    frame = hospitals(sizes=[40] * 6)
+    frame["beds"] = np.array([12, 15, 20, 600, 750, 900])[frame["site"]]
+    assert not run_job([frame], NUMBER).metrics["warnings"]
+
+
+@pytest.mark.slow
 def test_safe_sites_send_one_exact_hessian_and_nothing_of_their_own(tmp_path):
     frames = [rows.drop(columns=["site", "beds"]) for _, rows in hospitals("classes", (30, 60, 90)).groupby("site")]
     with recorded() as recording:

@@ -93,8 +93,6 @@ def moved_too_far(kind, config):
 def cases(quick, slow, keys_by_name):
     for name, keys in keys_by_name.items():
         marks = () if name == quick else pytest.mark.slow if name in slow else pytest.mark.extended
-        if name == "glm count":
-            marks = [marks, pytest.mark.xfail(reason="A large count moves its site's intercept, and so every row.")]
         yield pytest.param(*keys, id=name, marks=marks)
 
 

@@ -90,6 +90,8 @@ class Examiner:
             oddities, sides = self._compare_numbers(own, rest)
         else:
             oddities, sides = self._compare_categories(own, rest)
+        if self._describes_the_site():
+            return found + [each for each in oddities if each.is_fault], []
         return found + [each for each in oddities if not self._is_constant_by_nature(each)], sides
 
     def judge_skew(self, total: ColumnCounts | None) -> tuple[bool, bool]:
@@ -105,12 +107,17 @@ class Examiner:
         rest = counts_elsewhere(total.rows - sent.rows, own, self.noise, ordered=self.column.is_number)
         return self.weight * own, self.weight * rest
 
+    def _describes_the_site(self) -> bool:
+        """Whether the run compares sites and the column has one value here, which may well be unlike the others'."""
+        column = self.column
+        return (
+            column.table.settings.compares_sites and not column.is_target and column.table[column.name].nunique() == 1
+        )
+
     def _is_constant_by_nature(self, oddity: Oddity) -> bool:
-        """A flag has one value, and so has a column about the site. To call that value missing would wipe it."""
+        """A flag has one value. To call that value missing would wipe it."""
         if oddity.kind != Kind.CONSTANT or oddity.is_fault:
             return False
-        if self.column.table.settings.compares_sites and not self.column.is_target:
-            return True
         return BLANK in oddity.values or may_be_a_flag(self.column.table, self.column.name)
 
     def _compare_classes(self, own: Floats, rest: Floats) -> Result:

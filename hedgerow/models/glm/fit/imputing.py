@@ -102,11 +102,12 @@ def _between(site: Site, regression: ImputedRegression, effects: Effects) -> Flo
     # The differences are random and add up to zero, so a reader gains from the root of their number.
     release = Release("estimates' differences", "moments", per_row=1, repeats=math.sqrt(count))
     total = site.sum(release, lambda: regression.differences(effects.weights, whitening))
-    noise = min(site.noise(release) ** 2, final.units / 2)  # so that no variance could come out negative
+    # No direction's variance may be negative. Raising single terms' instead would spoil the contrasts of related ones.
+    values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(total, rowvar=False)))
+    whitened = (vectors * np.maximum(values - site.noise(release) ** 2, 0)) @ vectors.T
     _, unit = kind_of(regression.schema).label_scale(regression.target)
     spread = unit * effects.to_file_units @ effects.covariance[:, free] @ root
-    between = spread @ (np.cov(total, rowvar=False) - noise * np.eye(len(root))) @ spread.T
-    return np.asarray(between + np.diag(np.maximum(-np.diag(between), 0)))
+    return np.asarray(spread @ whitened @ spread.T)
 
 
 def _imputer(site: Site, regression: SiteRegression, columns: Collection[str]) -> Imputer:
