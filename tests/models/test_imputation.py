@@ -43,22 +43,39 @@ def test_the_pooled_test_keeps_its_level_with_few_imputations(terms):
     assert (stats.f.sf(*np.transpose(p_values)) < 0.05).mean() == pytest.approx(0.05, abs=0.015)
 
 
-@pytest.mark.slow
-def test_the_estimates_are_those_of_fitting_each_imputation_and_pooling():
-    frame, count = study(3), 12
-    with recorded([(Imputer, "run")]) as recording:
-        table = estimates(frame, imputations=count, perturb=False)
+def fitted_apart(frame, recording, terms):
+    """The estimates of each recorded imputation, their variance between imputations, and Rubin's total."""
     values = {call.site: call.result[0] for call in recording.calls if call.result is not None}
     fits = []
-    for number in range(count):
+    for number in range(len(values[0])):
         filled = frame.copy()
         for site, own in values.items():
             filled.loc[frame["severity"].isna() & (frame["site"] == site), "severity"] = own[number]
         inputs = pd.get_dummies(filled.drop(columns="y"), columns=["site"], dtype=float)
         fits.append(sm.Logit(filled["y"], inputs).fit(disp=False))
-    points = pd.DataFrame([fit.params[table.index] for fit in fits])
-    between = (1 + 1 / count) * points.var()
-    total = pd.DataFrame([fit.bse[table.index] ** 2 for fit in fits]).mean() + between
+    points = pd.DataFrame([fit.params[terms] for fit in fits])
+    between = (1 + 1 / len(fits)) * points.var()
+    return points, between, pd.DataFrame([fit.bse[terms] ** 2 for fit in fits]).mean() + between
+
+
+@pytest.mark.slow
+def test_a_rare_value_beside_a_rare_event_keeps_its_variance_between_imputations():
+    rng, rows = np.random.default_rng(0), 4000
+    frame = pd.DataFrame({"site": rng.integers(2, size=rows), "severity": 1.0 * (rng.random(rows) < 0.04)})
+    frame["y"] = 1 * (rng.random(rows) < 0.05 + 0.1 * frame["severity"])
+    frame["severity"] = frame["severity"].mask(rng.random(rows) < 0.4)
+    with recorded([(Imputer, "run")]) as recording:
+        table = coefficient_table(run_job([frame], BY_SITE | {"impute": 10}).metrics).set_index("term")
+    total = fitted_apart(frame, recording, table.index)[2]
+    assert table["std_error"].to_numpy() == pytest.approx(np.sqrt(total), rel=0.04)
+
+
+@pytest.mark.slow
+def test_the_estimates_are_those_of_fitting_each_imputation_and_pooling():
+    frame, count = study(3), 12
+    with recorded([(Imputer, "run")]) as recording:
+        table = estimates(frame, imputations=count, perturb=False)
+    points, between, total = fitted_apart(frame, recording, table.index)
     margins = stats.t.ppf(0.975, (count - 1) * (total / between) ** 2) * np.sqrt(total)
     assert ((table["estimate"] - points.mean()).abs() < 0.04 * table["std_error"]).all()
     assert table["std_error"].to_numpy() == pytest.approx(np.sqrt(total), rel=0.02)
@@ -96,7 +113,7 @@ def test_a_spline_that_owes_nothing_to_the_imputed_column_keeps_its_band():
     frame = pd.DataFrame(
         {"age": rng.gamma(9, 3, 600).round(1), "dose": rng.normal(size=600), "y": rng.normal(size=600)}
     )
-    keys = IMPUTE | {"outcome": "number", "spline": ["age=15,22,26,31,45"]}
+    keys = IMPUTE | {"outcome": "number", "spline": ["age=15,22,26,31,45"], "seed": 1}
     whole, imputed = (
         pd.Series(each["std_error"] for each in run_job([rows], keys).metrics["coefficients"]["y"]["contrasts"])
         for rows in (frame, frame.assign(dose=frame["dose"].mask(frame.index < 60)))

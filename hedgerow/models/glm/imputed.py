@@ -83,7 +83,8 @@ class ImputedRegression(SiteRegression):
     def differences(self, weights: Floats, whitening: Floats) -> Floats:
         """Sum how far each imputation's gradient lies from their mean, as (imputations, whitened terms).
 
-        The `whitening` must be such that a usual unit's gradient has entries of about 1. Longer ones are clipped.
+        The `whitening` must be such that a usual unit's gradient has entries of at most about 1. A longer one is
+        clipped over all the imputations at once, since it is long only in the few that give it a rare level.
         """
         if not self.family.informs(self.sample()):
             return np.zeros((self.formula.settings.imputations, len(whitening)))
@@ -92,11 +93,10 @@ class ImputedRegression(SiteRegression):
             with np.errstate(all="ignore"):
                 return np.asarray(np.nan_to_num(self.family.unit_gradients(each.sample(), weights)) @ whitening.T)
 
-        mean, sums = self._mean(gradients), []
-        for each in self._imputations():
-            own = gradients(each) - mean
-            sums.append(within(np.sqrt((own**2).mean(axis=1)), LONGEST_GRADIENT) @ own)
-        return np.array(sums)
+        mean = self._mean(gradients)
+        squares = self._mean(lambda each: ((gradients(each) - mean) ** 2).mean(axis=1))
+        factors = within(np.sqrt(squares), LONGEST_GRADIENT)
+        return np.array([factors @ (gradients(each) - mean) for each in self._imputations()])
 
     def _imputations(self) -> Iterator[SiteRegression]:
         samples: dict[tuple[bool, bool], Sample] = {}

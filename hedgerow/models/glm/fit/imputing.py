@@ -35,6 +35,7 @@ from hedgerow.storage.records import Booleans, Floats, Integers
 ROWS_PER_TERM = 3  # of the observed values behind an equation, and of the incomplete rows beside the complete ones
 MOST_GROUP_ROWS = 2  # on average. With more, a person's other rows would say much of a missing value.
 ROUGH_STEPS, MOST_STEPS = 3, 10  # of the complete rows' fit, which must not hold up the run for long
+NOISE_SHARE = 0.01  # of an estimate's variance, under which the noise on the imputations' differences need not go
 _COMPLETE = Release("complete rows, roughly", "counts", per_row=1)
 
 
@@ -96,11 +97,13 @@ def _between(site: Site, regression: ImputedRegression, effects: Effects) -> Flo
     variance = 2 * final.likelihood.loss / max(final.rows, 1) if regression.family.has_dispersion else 1
     variance *= max(effects.dispersion.value, 1) if effects.dispersion else 1
     hessian = symmetric(final.likelihood.triangle) + DAMPING * effects.null + np.diag(effects.search.penalties)
-    root = cholesky(hessian[np.ix_(free, free)]) * math.sqrt(max(variance, 1e-12) / max(final.units, 1))
-    whitening = np.linalg.solve(root, np.eye(len(free))[free])
-
     # The differences are random and add up to zero, so a reader gains from the root of their number.
     release = Release("estimates' differences", "moments", per_row=1, repeats=math.sqrt(count))
+
+    # A large study can bear more noise, and so need not clip the few rows on which a rare level's estimate rests.
+    units = min(max(final.units, 1), release.noise**2 / NOISE_SHARE)
+    root = cholesky(hessian[np.ix_(free, free)]) * math.sqrt(max(variance, 1e-12) / units)
+    whitening = np.linalg.solve(root, np.eye(len(free))[free])
     total = site.sum(release, lambda: regression.differences(effects.weights, whitening))
     # No direction's variance may be negative. Raising single terms' instead would spoil the contrasts of related ones.
     values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(total, rowvar=False)))
