@@ -254,7 +254,7 @@ def print_check(schema: Schema, shown: Sequence[SiteSummary], metrics: Json) -> 
         print("No warnings.")
     forecast = metrics["forecast"]
     print(
-        f"\nTraining will take about {forecast['rounds']:,} rounds. A site will send about "
+        f"\nTraining will take up to about {forecast['rounds']:,} rounds. A site will send up to "
         f"{size(forecast['bytes_per_site'])}, and {size(forecast['largest_message'])} in its largest message"
         f"{', before masking' if metrics['masked'] else ''}."
     )

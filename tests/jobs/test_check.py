@@ -133,8 +133,9 @@ def test_check_describes_the_tables_and_train_repeats_its_warnings(command):
 
 
 @pytest.mark.parametrize("config", [QUICK | {"masking": True}, pytest.param({}, marks=pytest.mark.slow)])
-def test_the_forecast_is_near_what_the_run_takes(config):
-    frames = shares(patients(600))
+def test_the_forecast_is_near_what_the_longest_run_takes(config):
+    frame = patients(600)
+    frames = shares(frame.assign(y=frame["age"] > frame["age"].median()))  # so sharp that the fit is tuned
     forecast = run_job(frames, CHECK | config).metrics["forecast"]
     metrics = run_job(frames, config | {"target": "y"}).metrics
     assert abs(forecast["rounds"] - metrics["rounds"]) <= 1

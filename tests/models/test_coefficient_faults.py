@@ -540,3 +540,12 @@ def test_terms_that_pick_out_one_group_are_refused_before_any_exact_step():
     with recorded() as messages, pytest.raises(BadInput, match="would give one row's value"):
         federated(frame, keys)
     assert not messages.totals("regression step")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_measurement_of_twenty_rows_is_not_taken_for_two_levels(seed):
+    frame = pd.DataFrame({"dose": range(20), "y": np.arange(20) * 7 % 5 + np.arange(20) / 2})
+    keys = {"target": "y", "outcome": "number", "method": "glm", "folds": 0, "seed": seed, "site-effects": "fixed"}
+    terms = train({"north": frame[::2], "south": frame[1::2]}, keys).metrics["coefficients"]["y"]["terms"]
+    inputs = np.column_stack([frame["dose"], np.eye(2)[np.arange(20) % 2]])
+    assert terms[-1]["estimate"] == pytest.approx(np.linalg.lstsq(inputs, frame["y"])[0][0], abs=1e-5)

@@ -103,10 +103,10 @@ def test_a_timestamp_and_a_wild_value_leave_the_accuracy_alone(loader):
 
 @pytest.mark.slow
 def test_trees_find_sharp_rules_among_noise():
-    frame = pd.DataFrame(np.random.default_rng(5).normal(size=(4000, 12))).add_prefix("x")
+    frame = pd.DataFrame(np.random.default_rng(5).normal(size=(5000, 12))).add_prefix("x")
     frame["y"] = np.where(frame["x0"] > 0.2, frame["x1"] > -0.4, (frame["x2"] > 0) & (frame["x3"] < 0.5)).astype(int)
-    blended, network = (fitted(frame[:2000], trees=trees) for trees in (None, False))
-    errors = [1 - accuracy(each.model, frame[2000:]) for each in (blended, network)]
+    blended, network = (fitted(frame[:3400], trees=trees) for trees in (None, False))
+    errors = [1 - accuracy(each.model, frame[3400:]) for each in (blended, network)]
     assert errors[0] < min(0.025, errors[1])
     assert "boosted trees" in blended.model.predictor.describe()
 

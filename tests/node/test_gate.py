@@ -138,5 +138,5 @@ def test_jobs_sites_and_the_coordinator_name_no_method():
     paths = [path for folder in ("jobs", "node", "coordinator") for path in (PACKAGE / folder).rglob("*.py")]
     paths += PACKAGE.glob("*_app.py")
     paths.remove(PACKAGE / "jobs/estimate.py")  # a job whose mathematics is one method's
-    methods = "|".join(BUILT_IN.keys() - {PRIVATE})  # the gate must know that mode
-    assert [path for path in paths if re.search(methods, path.read_text("utf-8"), re.IGNORECASE)] == []
+    methods = "|".join(BUILT_IN.keys() - {PRIVATE})  # the gate must know that mode. Advice may name a flag.
+    assert [path for path in paths if re.search(f"(?<!--method )({methods})", path.read_text("utf-8"), re.I)] == []

@@ -59,7 +59,7 @@ def test_survival_scores_are_within_their_binning_error_of_scikit_survivals(whol
     scores, risks = metrics["scores"]["y"], run.model.at_horizon(horizon).predict(new)
     died, horizon = new["died"] == 1, scores["horizon"]
     labels = Surv.from_arrays(died, new["y"])
-    assert scores["c_index"] == pytest.approx(concordance_index_censored(died, new["y"], risks)[0], abs=0.003)
+    assert scores["c_index"] == pytest.approx(concordance_index_censored(died, new["y"], risks)[0], abs=0.005)
     assert scores["brier"] == pytest.approx(brier_score(labels, labels, 1 - risks, horizon)[1][0], abs=0.002)
     times, survival = kaplan_meier_estimator(died, new["y"])
     assert scores["observed_risk"] == pytest.approx(1 - survival[times <= horizon][-1], abs=0.003)

@@ -156,7 +156,7 @@ class Support:
         regression, formula = self.regression, self.regression.formula
         tables = [*((name,) for name in formula.factors), *formula.interactions]
         return [
-            (cell, regression.has_own_level and all(_has_levels(regression, name) for name in columns))
+            (cell, regression.has_own_level and all(_has_levels_here(regression, name) for name in columns))
             for columns in tables
             for cell in cells_of(regression, columns)
         ]
@@ -318,6 +318,12 @@ def _cells_of_column(regression: SiteRegression, name: str) -> list[Cell]:
 def _has_levels(regression: SiteRegression, name: str) -> bool:
     first = regression.formula.factors[name][0]
     return first.level is not None or len(regression.schema.numeric[first.place].knots) <= 2
+
+
+def _has_levels_here(regression: SiteRegression, name: str) -> bool:
+    """A small table's measurement may have only two knots, which this site's own values then belie."""
+    first, numbers = regression.formula.factors[name][0], regression.task.rows.numbers[regression.used]
+    return _has_levels(regression, name) and (first.level is not None or len(np.unique(numbers[:, first.place])) <= 2)
 
 
 def _wild_values(regression: SiteRegression, share: float) -> Iterator[Cell]:
