@@ -170,3 +170,13 @@ def test_safe_sites_validate_a_formula_from_noisy_sums_alone(tmp_path):
     assert "'labels scored' (sum), shape 2, with noise" in ledger
     with pytest.raises(BadInput, match="approve"):
         run_as_deployed(sites, config | {"derive": "risk=expit(0.001*age-2+9*(chol==301))"})
+
+
+@pytest.mark.parametrize("formula", ["-age", "expit(-2+0.002*age)"])
+def test_the_interval_of_the_auc_is_delongs_however_miscalibrated_the_score(formula):
+    frame = admissions()
+    ages, events = frame["age"].to_numpy(), (frame["died"] == "yes").to_numpy()
+    pairs = np.sign(ages[events, None] - ages[~events]) / 2
+    error = np.sqrt(pairs.mean(axis=1).var() / events.sum() + pairs.mean(axis=0).var() / (~events).sum())
+    lower, upper = metrics_of(frame, derive={"risk": formula})["scores"]["died"]["intervals"]["auc"]
+    assert (upper - lower) / 2 == pytest.approx(1.96 * error, rel=0.15)

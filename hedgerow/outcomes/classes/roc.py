@@ -59,6 +59,15 @@ def variance(auc: float, events: float, others: float) -> float:
     return auc * (1 - auc) * (1 + ((events + others) / 2 - 1) * per_row) / (events * others)
 
 
+def variance_ratio(histogram: Floats, terms: Floats) -> float:
+    """Give DeLong's variance for a histogram's rows, over that of the mean of some `terms` of each class and bin."""
+    shares = histogram / histogram.sum()
+    own = (placements(histogram) - area(histogram)) / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
+    spread = float((shares * (terms - (shares * terms).sum()) ** 2).sum())
+    ratio = float((shares * own**2).sum()) / max(spread, 1e-300)
+    return ratio if ratio < 1 else 1.0
+
+
 def sensitivities(histogram: Floats) -> Floats:
     """Give the sensitivity at each of the FALSE_POSITIVE_RATES."""
     reached = np.pad(np.cumsum(histogram[:, ::-1], axis=1), ((0, 0), (1, 0))).round(4)

@@ -216,7 +216,7 @@ class ClassScorer(Scorer):
             for at, each in zip(self._recalled, recalls, strict=True)
         ]
         scored: Scored = {
-            "auc": self._auc(replace(means["auc"], value=values["auc"])),
+            "auc": self._auc(replace(means["auc"], value=values["auc"]), totals),
             **{f"calibration_{name}": self._calibration(totals, name == "slope")[0] for name in ("slope", "intercept")},
             **{name: (values[name], intervals.loss_interval(means[name])) for name in ("brier", "log_loss")},
             "accuracy": (accuracy, interval),
@@ -393,7 +393,7 @@ class ClassScorer(Scorer):
         units = whole / self.survey.group_size
         return share_of(Estimate(shown.share(part, whole), 0, units, noise / max(whole, 1)), units)
 
-    def _auc(self, mean: Estimate) -> tuple[float, Interval | None]:
+    def _auc(self, mean: Estimate, totals: Totals) -> tuple[float, Interval | None]:
         """Give the AUC with the variance of its placements or, where noise blurs their squares, that of its value."""
         if not self._placements:
             return math.nan, None
@@ -403,6 +403,11 @@ class ClassScorer(Scorer):
         variance = mean.variance
         if self.survey.noise and self.survey.group_size == 1:  # the formula takes the classes' curves as independent
             variance = usual if self._is_binary else max(usual, variance)
+        elif self._is_binary and not self.survey.noise:
+            # The placements take the predictions at their word, and vary too much if those are miscalibrated.
+            log_odds, events = self._calibration(totals, with_slope=True)[1], self._rows[self.target.positive]
+            likely = roc.expected(self._histograms[0], log_odds, events)
+            variance *= roc.variance_ratio(likely, self._placements[0])
         return share_of(replace(mean, variance=variance, units=self._minority))
 
     def _auc_within_sites(self, totals: Totals) -> tuple[float, Interval | None]:
