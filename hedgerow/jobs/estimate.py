@@ -194,7 +194,7 @@ def fit_regressions(
         early, (has_wild_values, exposed), _ = site.together(
             lambda: rough.advance(site, rough.start(), early_steps),
             lambda: site.shared(admit_terms, site, regression, memory),
-            lambda: site.once(_admit_informative_sites, site, regression, limits),
+            lambda: site.once(_admit_informative_sites, site, regression, limits, memory),
         )
         guess = np.zeros_like(early.weights) if has_wild_values else early.weights  # the rough fit drew those in
         search, equation = site.together(
@@ -285,10 +285,28 @@ def _rough_equation(
     return regression.equation(fit.weights, level, intervals)
 
 
-def _admit_informative_sites(site: Site, regression: SiteRegression, limits: Limits | None) -> None:
+def _admit_tiny_sites(site: Site, regression: SiteRegression, memory: Memory) -> None:
+    """Stop a random intercept for a site under the floor, whose term changes with the variance as no other site's does.
+
+    A partner sees exact gradients at several variances, and could solve them for that site's mean outcome.
+    """
+    risk = (
+        "A site has fewer complete rows than min-category-count. Under site-effects=random, a partner could work out "
+        "its intercept, and so its people's outcomes."
+    )
+    is_tiny = np.array([Floor(site.floor).is_small(int(regression.used.sum()))])
+    way_out = "Run without that site, or set site-effects=fixed."
+    stop_unless_approved(site, memory, "a tiny site", lambda: is_tiny, lambda _: (risk, way_out))
+
+
+def _admit_informative_sites(
+    site: Site, regression: SiteRegression, limits: Limits | None, memory: Memory | None
+) -> None:
     """With an intercept for each site, one that has a single class adds zeros, which hide no other site's sums."""
     if regression.formula.settings.site_effects == "random":
         admit_random_intercept(site, regression)
+        if memory is not None:
+            _admit_tiny_sites(site, regression, memory)
     if limits is not None and regression.formula.stratified and regression.family.silent:
         informs = regression.family.informs(regression.sample())
         count_informative(site, np.array([informs]), np.array([regression.used.any()]), limits)

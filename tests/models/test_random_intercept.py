@@ -124,6 +124,16 @@ def test_safe_sites_send_one_exact_hessian_and_nothing_of_their_own(tmp_path):
     assert not recording.tagged("site estimates")
 
 
+@pytest.mark.slow
+def test_safe_sites_stop_for_a_tiny_site_however_many_they_are(tmp_path, monkeypatch):
+    monkeypatch.setattr("hedgerow.models.glm.fit.mixed.SITES_TO_HIDE_AMONG", 4)
+    frames = [rows.drop(columns=["site", "beds"]) for _, rows in hospitals(sizes=(1, 30, 30, 30)).groupby("site")]
+    sites = site_configs(tmp_path, frames, base={"require-approval": False})
+    with recorded() as recording, pytest.raises(BadInput, match=r"could work out its intercept.*approve this risk"):
+        run_as_deployed(sites, RANDOM | {"outcome": "number"})
+    assert not recording.tagged("regression step")
+
+
 @pytest.mark.parametrize(
     ("frame", "keys", "words"),
     [

@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.disclosure.wire import recorded
 from hedgerow.engines.embedded import run_job, train
+from hedgerow.errors import BadInput
 from hedgerow.exchange.clipping import LONGEST_ROW, WIDEST_LOSS
 from hedgerow.exchange.site import evaluated
 from hedgerow.node.ordinary import OrdinaryRun
@@ -112,7 +114,14 @@ EVERY_JOB = {
     ("kind", "config"), list(cases("boosting classes", ("rvfl classes", "glm classes"), EVERY_JOB))
 )
 def test_an_extreme_row_moves_no_total_by_more_than_is_declared(kind, config):
-    assert moved_too_far(kind, config) == {}
+    moved = moved_too_far(kind, config)
+    if (kind, config.get("method")) == ("count", "glm"):
+        # The exact search clips nothing. A run that hears its own totals refuses this row before that search begins.
+        moved.pop("regression curvature", None)
+        with recorded() as recording, pytest.raises(BadInput, match="so far from its others"):
+            run_job(with_and_without_an_extreme_row(kind)[1], KEYS[kind] | config)
+        assert not recording.tagged("regression curvature")
+    assert moved == {}
 
 
 @pytest.mark.extended

@@ -3,7 +3,7 @@
 No site's intercept is sent. But exact Hessians at two values of the variance would differ only by the sites' mean
 inputs, and exact losses at many values could be solved for their mean residuals. So the search tries one point a round,
 and only its last Hessian is exact. Among a few sites even the published figures come close to giving their intercepts,
-so a site under the floor takes part only among many.
+so a site under the floor takes part only among many. Deployed sites stop even that (`jobs/estimate.py`).
 """
 
 import math
