@@ -17,7 +17,7 @@ QUICK := -n 2 --dist worksteal -m "not ($(INTEGRATION) or extended)"
 demo: .venv/installed
 	mkdir -p runs
 	$(BIN)/python -m hedgerow.data.demo runs/digits.csv
-	$(BIN)/hedgerow train runs/digits.csv --target digit --sites 5 --out runs/demo --overwrite
+	$(BIN)/hedgerow train runs/digits.csv --target digit --sites 5 --folds 3 --out runs/demo --overwrite
 	$(BIN)/hedgerow predict runs/demo runs/digits.csv --max-error 0.05 --out runs/digits-labelled.csv
 
 # The quick tests, and the examples in docstrings.

@@ -28,7 +28,8 @@ def unlabelled_answer(metrics: Json, target: str) -> tuple[str, str]:
     low, high = rival["differences"][deciding]["interval"] or (None, None)
     if low is None or high is None:
         return "Not measured.", "Too few rows were scored."
-    headline = "Yes." if high < 0 else "No, they did harm." if low > 0 else "No detectable difference."
+    unclear = f"No detectable difference in {kind.formats[deciding].name}."
+    headline = "Yes." if high < 0 else "No, they did harm." if low > 0 else unclear
     return headline, f"Against the same method without them, they changed {' and '.join(changes)}."
 
 

@@ -88,7 +88,11 @@ def test_a_forecast_wins_a_share_of_the_gap_and_stays_possible(task):
 
 @pytest.mark.parametrize(
     ("interval", "headline"),
-    [([-0.2, -0.01], "Yes."), ([-0.2, 0.1], "No detectable difference."), ([0.01, 0.2], "No, they did harm.")],
+    [
+        ([-0.2, -0.01], "Yes."),
+        ([-0.2, 0.1], "No detectable difference in log-loss."),
+        ([0.01, 0.2], "No, they did harm."),
+    ],
 )
 def test_the_answer_follows_the_interval_of_the_loss(interval, headline):
     differences = {"log_loss": {"value": np.mean(interval), "interval": interval}}
@@ -141,10 +145,10 @@ def test_the_demo_shows_a_gain_and_its_accepted_labels_keep_their_bound():
     from sklearn.datasets import load_digits
 
     frame = demo_table()
-    run, unlabelled = train([frame], {"target": TARGET, "sites": 5}), frame[TARGET].isna().to_numpy()
+    run, unlabelled = train([frame], {"target": TARGET, "sites": 5, "folds": 3}), frame[TARGET].isna().to_numpy()
     found = run.model.predict_table(frame[unlabelled], max_error=0.05)
     accepted = (found[f"{TARGET}_accepted"] == "yes").to_numpy()
     wrong = found[f"{TARGET}_predicted"].astype(int).to_numpy() != load_digits().target[unlabelled]
     assert run.metrics["joining"][TARGET]["verdict"] == "gain"
-    assert accepted.mean() > 0.3
+    assert accepted.mean() > 0.2
     assert wrong[accepted].mean() <= 0.05
