@@ -442,7 +442,10 @@ class _Comparison:
                 f"The option {listing(options, 4)} picks out a few people, perhaps fewer than "
                 f"{self.crowd.least} or nobody, and the run could tell something about them."
             )
-            way_out = "Check its spelling, leave it out, or have the sites put the rule in their own site.toml."
+            remedy = "put the rule in their own site.toml"
+            if all(option.startswith("--where") for option in options):  # which a site.toml cannot hold
+                remedy = "take those rows out of their files"
+            way_out = f"Check its spelling, leave it out, or have the sites {remedy}."
             raise self._stop_for(risk, f"{way_out} {_APPROVAL}")
 
     def judge_parts(self, parts: Parts, subgroups: list[tuple[Integers, int]]) -> bool:

@@ -166,7 +166,8 @@ def inclusion(metrics: Json) -> str:
         f"{'few or none' if step['excluded'] is None else counted(step['excluded'])} by {step['where']!r}"
         for step in found["criteria"]
     ]
-    note = " These counts are approximate, since a few people lack a value." if found.get("rounded") else ""
+    is_rough = found.get("rounded") and any(step["excluded"] for step in found["criteria"])
+    note = " These counts are approximate, since a few people lack a value." if is_rough else ""
     if found["kept"] is None:
         return f"Of the rows, the inclusion criteria excluded {', then '.join(steps)}.{note}"
     excluded = steps[0] if len(steps) == 1 else f"{found['excluded']:,}: {', then '.join(steps)}"

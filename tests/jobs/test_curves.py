@@ -143,3 +143,14 @@ def test_the_unit_of_a_duration_is_printed_and_drawn(command):
     assert status == 0 and "83.3" in printed and "time (min)</text>" in page
     for words in ("Median time (min)", "Survival at 600 min", "weight (kg), mean"):
         assert words in printed and words in page
+
+
+def test_a_rounded_step_loses_no_more_rows_than_it_has_at_risk():
+    frame = pd.DataFrame({"time": np.arange(1, 54), "died": 1, "ward": ["west", *["north", "south"] * 26]})
+    entry = described([frame], **KEYS).metrics["survival"]["time"]
+    steps = entry["curves"]["all"]["steps"]
+    assert entry["rounded_to"] == 5 and sum(step["events"] for step in steps) == 55
+    assert all(step["events"] + step["censored"] <= step["at_risk"] for step in steps)
+    frame.loc[3:45, "died"] = 0
+    steps = described([frame[:48]], **KEYS).metrics["survival"]["time"]["curves"]["all"]["steps"]
+    assert all(step["events"] + step["censored"] <= step["at_risk"] for step in steps)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from hedgerow.engines.embedded import run_as_deployed, run_job
+from hedgerow.errors import BadInput
 from hedgerow.jobs.check.missing_codes import sentinels
 from hedgerow.jobs.check.site_differences import SiteLevels, of_categories
 from tests.support import patients, shares, site_configs
@@ -126,3 +127,15 @@ def test_a_list_in_other_words_shares_hardly_a_level_and_the_towns_around_a_site
     own, rest = np.array([30, 20, 10, 0, 0, 0, *[1] * shared]), np.array([0, 0, 0, 200, 90, 50, *[12] * shared])
     levels = SiteLevels(list("abc"), np.arange(3), np.ones(3, bool))
     assert [each.is_fault for each in of_categories("town", levels, own, rest)] == [is_fault]
+
+
+def test_hospitals_that_each_lie_within_a_site_stop_no_table_but_three_spellings_of_a_flag_do():
+    frames = {name: own[["weight"]].assign(flag="no") for name, own in sites(3).items()}
+    for place, own in enumerate(frames.values()):
+        own["hospital"] = np.resize([f"h{6 * place + each}" for each in [0] * 9 + [1] * 6 + [2, 3, 4, 5]], len(own))
+    result = run_job(frames, {"job": "describe", "where": "hospital!=h0", "use": "weight"})
+    assert result.cohort.everyone.rows == 360 - (frames["a"]["hospital"] == "h0").sum()
+    for own, (no, yes) in zip(frames.values(), [("low", "high"), ("lo", "hi"), ("normal", "raised")], strict=True):
+        own["flag"] = np.resize([no] * 11 + [yes], len(own))
+    with pytest.raises(BadInput, match="'flag' may be coded differently at 3 sites"):
+        run_job(frames, {"job": "describe", "use": "flag"})

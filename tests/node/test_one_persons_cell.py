@@ -143,3 +143,21 @@ def test_a_deployed_run_warns_of_a_rule_that_matches_few_cells_or_none(tmp_path)
     rules = ["sex:femal=f", "y:yes=sick"]
     warnings = Network(tmp_path).run(job="check", target="y", recode=rules).findings.warnings
     assert [each.partition(" matches few")[0] for each in warnings if "--recode" in each] == ["--recode 'sex:femal=f'"]
+
+
+@pytest.mark.parametrize("died", [1, None])
+def test_the_curves_do_not_say_whether_the_only_person_without_a_follow_up_is_kept(died):
+    seen = []
+    for is_sick in (True, False):
+        frame = ward(is_sick)[["smokes", "sick"]].assign(days=np.resize([9.0, 20, 35, 50, 70], 180), died=1.0)
+        frame.loc[0, ["days", "died"]] = np.nan, died or np.nan
+        keys = {"job": "describe", "target": "days", "event": "died", "use": "smokes", "where": "sick=yes"}
+        result = run_job([frame], keys)
+        curve = result.metrics["survival"]["days"]["curves"]["all"]
+        seen.append((result.cohort.everyone.rows - curve["rows"], result.metrics["warnings"]))
+    assert seen[0] == seen[1]
+
+
+def test_the_stop_for_a_criterion_gives_advice_that_a_site_can_follow(tmp_path):
+    verdict = Network(tmp_path).verdict(where=["age!=50", "sex=f"])
+    assert PICKS_OUT in verdict and "out of their files" in verdict and "site.toml" not in verdict

@@ -1,7 +1,7 @@
 """Make the data check across the network, in two exchanges, and decide whether the run may go on."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from hedgerow.data.cells import name_key
 from hedgerow.data.rules import WHOLE_COLUMN, parse_real
@@ -30,6 +30,7 @@ _OF_CODING = (Kind.OWN_CATEGORIES, Kind.LOW_CODES, Kind.HIGH_CODES, *_OF_CLASSES
 # Each of these leaves a site values of its own.
 _CAUSES = (Kind.SENTINEL, Kind.MERGED_CLASSES, Kind.CRITERION_SPELLING, Kind.TWO_SPELLINGS)
 _MOST_SITES = 0.75  # of those in two camps must see the other camp as their own, converted
+_LONG_LIST, _SEVERAL_SITES = 5, 3  # Two sites may well spell a long list in two ways, and three a short one in three.
 BySide = list[list[int]]  # how many sites take each side in each test for camps
 BySite = dict[Kind, int]  # how many sites have each kind of oddity in one column
 _OF_SITES = "it counts sites, and not rows"
@@ -141,6 +142,8 @@ def _site_findings(
         skewed, unexplained = flagged.skew[:, place]
         if skewed and not unexplained:  # Where sites hold very unlike shares, one may well have a class to itself.
             faulty -= set(_OF_CLASSES)
+        if _is_nested(quoted[Kind.OWN_CATEGORIES, name_key(column.name)].values()):
+            faulty.discard(Kind.OWN_CATEGORIES)
         for kind, sites in _to_name(raised, sides, faulty).items():
             oddities = quoted[kind, name_key(column.name)]
             if sites and kind == Kind.CONSTANT and faults[kind]:  # the other sites' values are sound
@@ -163,6 +166,11 @@ def _faulty(raised: BySite, faults: BySite, sides: BySide, converted: BySide) ->
         if low and high and low + high >= _MOST_SITES * sum(taken):
             faulty |= set(camps)
     return faulty
+
+
+def _is_nested(own_categories: Iterable[Oddity]) -> bool:
+    """Whether several sites each have a long list of levels to themselves, as their hospitals or countries are."""
+    return sum(len(each.values) >= _LONG_LIST for each in own_categories) >= _SEVERAL_SITES
 
 
 def _to_name(raised: BySite, sides: BySide, faulty: set[Kind]) -> BySite:

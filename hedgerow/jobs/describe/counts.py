@@ -16,7 +16,7 @@ from hedgerow.data.encoding import MISSING, OTHER
 from hedgerow.data.table import Table
 from hedgerow.disclosure.published import Publication
 from hedgerow.disclosure.tables import fewest_for_quartiles, fewest_shown
-from hedgerow.disclosure.witnesses import with_rare_gaps, witnesses
+from hedgerow.disclosure.witnesses import rare_gaps, with_rare_gaps, witnesses
 from hedgerow.exchange.comparisons import count_reached
 from hedgerow.exchange.releases import Release
 from hedgerow.jobs.describe.lines import Lines
@@ -98,7 +98,9 @@ def agree_rounding(lines: Lines, variables: Sequence[Variable], cells: Sequence[
 
     def own() -> Booleans:
         pairs = zip(variables, cells, strict=True)
-        return np.array([any(own_counts(lines, each, in_units=True)[known.doubtful].any() for each, known in pairs)])
+        has_small = any(own_counts(lines, each, in_units=True)[known.doubtful].any() for each, known in pairs)
+        # The table's rows less the curves' would say whether `--where` keeps the only person without a follow-up.
+        return np.array([has_small or rare_gaps(lines.table.whole(), *lines.table.settings.label_columns).any()])
 
     is_small_overall = any(each.doubtful[0].any() for each in cells)
     return Publication.of(lines.floor, noisy=is_small_overall or bool(lines.site.anywhere("a small cell", own)[0]))

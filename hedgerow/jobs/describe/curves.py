@@ -295,13 +295,14 @@ class _Curve:
         exits = np.array([self.counts[CENSORED] + self.counts[COMPETING], self.counts[EVENTS]])
         before, by_end = (self.shown.counts(exits[:, :cut].sum(axis=1), noisy=True) for cut in (start, end))
         censored, events = by_end - before
+        followed = self._count(exits[:, start:].sum() - self.counts[ENTRIES, end - 1 :].sum())
         spared, error = float(self._table.spared[end - 1]), math.sqrt(self._table.variance[end - 1])
         estimate = max(1 - spared, 0.0) if self.has_competing else spared
         is_inside = _ROUNDING < estimate < 1 - _ROUNDING
         power = math.exp(min(NORMAL_QUANTILE * error / estimate / -math.log(estimate), 700)) if is_inside else 1.0
         return {
             "time": float(self.grid.edges[end - 1]),
-            "at_risk": self._count(exits[:, start:].sum() - self.counts[ENTRIES, end - 1 :].sum()),
+            "at_risk": max(followed, int(censored + events)),  # which rounding could otherwise leave too few
             "events": int(events),
             "censored": int(censored),
             "cumulative_incidence" if self.has_competing else "survival": round(estimate, self.decimals),

@@ -21,6 +21,7 @@ from hedgerow.data.rows import refuse_rows
 from hedgerow.data.table import Table
 from hedgerow.disclosure.differences import Crowd
 from hedgerow.disclosure.floor import Floor, Groups, count_units, group_sizes
+from hedgerow.disclosure.witnesses import with_rare_gaps
 from hedgerow.errors import BadInput
 from hedgerow.exchange.comparisons import count_reached
 from hedgerow.exchange.releases import Release
@@ -116,7 +117,8 @@ class CurveCounter:
             return reading.count_statuses(self.table if firsts is None else self.table.take(firsts), name, self.status)
 
         def own_facts() -> Booleans:
-            own, untimed = self._own.times, reading.count_statuses(self.table, name, self.status)[:, 1]
+            own, witnessed = self._own.times, with_rare_gaps(self.table, name)
+            untimed = reading.count_statuses(witnessed, name, self.status)[:, 1]
             longer = longer_than(np.append(own, self._entries))
             return np.array([untimed.any(), (own >= (settings.horizon or 0)).any(), *longer])
 
