@@ -146,11 +146,6 @@ def test_the_unit_of_a_duration_is_printed_and_drawn(command):
 
 
 def test_a_rounded_step_loses_no_more_rows_than_it_has_at_risk():
-    frame = pd.DataFrame({"time": np.arange(1, 54), "died": 1, "ward": ["west", *["north", "south"] * 26]})
-    entry = described([frame], **KEYS).metrics["survival"]["time"]
-    steps = entry["curves"]["all"]["steps"]
-    assert entry["rounded_to"] == 5 and sum(step["events"] for step in steps) == 55
-    assert all(step["events"] + step["censored"] <= step["at_risk"] for step in steps)
-    frame.loc[3:45, "died"] = 0
-    steps = described([frame[:48]], **KEYS).metrics["survival"]["time"]["curves"]["all"]["steps"]
-    assert all(step["events"] + step["censored"] <= step["at_risk"] for step in steps)
+    frame = pd.DataFrame({"time": [1] * 42 + [2] * 6, "died": 1, "ward": ["west", "north", *["north", "south"] * 23]})
+    steps = described([frame], **KEYS).metrics["survival"]["time"]["curves"]["all"]["steps"]
+    assert [(step["at_risk"], step["events"]) for step in steps] == [(50, 40), (10, 10)]

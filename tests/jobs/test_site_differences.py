@@ -130,11 +130,11 @@ def test_a_list_in_other_words_shares_hardly_a_level_and_the_towns_around_a_site
 
 
 def test_hospitals_that_each_lie_within_a_site_stop_no_table_but_three_spellings_of_a_flag_do():
-    frames = {name: own[["weight"]].assign(flag="no") for name, own in sites(3).items()}
+    frames = {name: patients(420, seed)[["age"]] for seed, name in enumerate("abc")}
     for place, own in enumerate(frames.values()):
-        own["hospital"] = np.resize([f"h{6 * place + each}" for each in [0] * 9 + [1] * 6 + [2, 3, 4, 5]], len(own))
-    result = run_job(frames, {"job": "describe", "where": "hospital!=h0", "use": "weight"})
-    assert result.cohort.everyone.rows == 360 - (frames["a"]["hospital"] == "h0").sum()
+        own["hospital"] = np.resize([f"h{6 * place + each}" for each in [0, 1] * 12 + [2, 3, 4, 5]], len(own))
+    result = run_job(frames, {"job": "describe", "where": "hospital!=h0", "use": "age"})
+    assert result.cohort.everyone.rows == 3 * 420 - 180
     for own, (no, yes) in zip(frames.values(), [("low", "high"), ("lo", "hi"), ("normal", "raised")], strict=True):
         own["flag"] = np.resize([no] * 11 + [yes], len(own))
     with pytest.raises(BadInput, match="'flag' may be coded differently at 3 sites"):

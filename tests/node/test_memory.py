@@ -185,10 +185,12 @@ def test_a_tiny_site_cannot_be_added_to_the_same_totals(tmp_path):
 
 @pytest.mark.slow
 def test_a_stop_tells_neither_the_site_nor_the_number_and_sends_no_statistic(tmp_path):
-    network = Network(tmp_path)
+    frames = clinics()
+    frames[0].loc[0, "chol"] = 999  # a usual code, which a first run could name
+    network = Network(tmp_path, frames)
     network.verdict()
     with recorded() as messages, pytest.raises(BadInput, match=r"^Set beside run \S+, this run would single out a few"):
-        network.run(missing="chol=301")
+        network.run(missing="chol=999")
     tags = {each.tag for each in messages.sums.values()} - {"whether they are enough"}
     assert tags == {"how the runs overlap", "whether anyone is singled out", "people between the runs"}
     assert len({Approvals(folder / "work").pending()[0].risk for folder in network.folders}) == 1
@@ -198,7 +200,9 @@ def test_a_stop_tells_neither_the_site_nor_the_number_and_sends_no_statistic(tmp
 
 @pytest.mark.slow
 def test_every_site_must_approve_the_risk_which_then_holds_for_that_run_alone(tmp_path):
-    network, risky = Network(tmp_path, policies={2: {"allow-singling-out": True}}), {"where": "chol!=301"}
+    frames, risky = clinics(), {"where": "chol<400"}
+    frames[0].loc[0, "chol"], frames[1].loc[0, "age"] = 401, 19
+    network = Network(tmp_path, frames, policies={2: {"allow-singling-out": True}})
     assert network.verdict() == "passed" and SINGLES_OUT in network.verdict(**risky)
     first, second, trusting = network.folders
     assert "RISK" in "".join(pending_text(first)) and "No run is waiting" in "".join(pending_text(trusting))
@@ -209,7 +213,7 @@ def test_every_site_must_approve_the_risk_which_then_holds_for_that_run_alone(tm
     assert not network.messages.totals("how the runs overlap")
     network.approve([second])
     assert network.verdict(**risky) == network.verdict(use="age", **risky) == network.verdict() == "passed"
-    assert SINGLES_OUT in network.verdict(missing="chol=301")
+    assert SINGLES_OUT in network.verdict(where="age>20")
 
 
 @pytest.mark.extended

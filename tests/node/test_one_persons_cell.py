@@ -158,6 +158,7 @@ def test_the_curves_do_not_say_whether_the_only_person_without_a_follow_up_is_ke
     assert seen[0] == seen[1]
 
 
+@pytest.mark.slow
 def test_the_stop_for_a_criterion_gives_advice_that_a_site_can_follow(tmp_path):
     verdict = Network(tmp_path).verdict(where=["age!=50", "sex=f"])
     assert PICKS_OUT in verdict and "out of their files" in verdict and "site.toml" not in verdict
