@@ -97,6 +97,16 @@ def test_numbers_and_a_category_are_imputed_without_the_bias_of_the_complete_row
 
 
 @pytest.mark.slow
+def test_a_rate_ratio_is_not_drawn_towards_none_by_uneven_exposures():
+    rng, rows = np.random.default_rng(0), 4000
+    frame = pd.DataFrame({"years": rng.lognormal(0, 1, rows).round(3), "dose": rng.normal(size=rows).round(3)})
+    frame["y"] = rng.poisson(10 * frame["years"] * np.exp(0.2 * frame["dose"]))
+    frame["dose"] = frame["dose"].mask(rng.random(rows) < 0.3)
+    metrics = run_job([frame], IMPUTE | {"outcome": "count", "exposure": "years"}).metrics
+    assert coefficient_table(metrics).set_index("term").loc["dose", "estimate"] == pytest.approx(0.2, abs=0.012)
+
+
+@pytest.mark.slow
 def test_an_interaction_with_an_imputed_column_is_not_drawn_towards_none():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"arm": rng.choice(["a", "b"], 2000), "dose": rng.normal(size=2000)})

@@ -15,7 +15,6 @@ from hedgerow.data.expressions import derivations
 from hedgerow.disclosure.floor import count_units
 from hedgerow.disclosure.gaps import are_enough, crowd_floor
 from hedgerow.errors import BadInput, listing
-from hedgerow.exchange.clipping import person_weights
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import argument
@@ -34,6 +33,7 @@ from hedgerow.storage.records import Booleans, Floats, Integers
 
 ROWS_PER_TERM = 3  # of the observed values behind an equation, and of the incomplete rows beside the complete ones
 MOST_GROUP_ROWS = 2  # on average. With more, a person's other rows would say much of a missing value.
+MOST_EMPHASIS = 3.0  # rows' worth, of a large count in the equations. Their noise grows with it.
 ROUGH_STEPS, MOST_STEPS = 3, 10  # of the complete rows' fit, which must not hold up the run for long
 NOISE_SHARE = 0.01  # of an estimate's variance, under which the noise on the imputations' differences need not go
 _COMPLETE = Release("complete rows, roughly", "counts", per_row=1)
@@ -123,7 +123,7 @@ def _imputer(site: Site, regression: SiteRegression, columns: Collection[str]) -
             "value, on average. Keep one row for each, fill in their values at the sites, or leave out --impute."
         )
     assert task.table is not None
-    positions = task.table.positions.astype(np.uint64)
+    positions, (emphasis, most) = task.table.positions.astype(np.uint64), _emphasis(regression)
     return Imputer(
         task.schema,
         task.rows,
@@ -133,8 +133,8 @@ def _imputer(site: Site, regression: SiteRegression, columns: Collection[str]) -
         task.seed,
         has_site_intercepts=formula.has_distinct_sites,
         identities=hash_array(positions + np.uint64(0 if settings.shares_one_file else site.index << 40)),
-        shares=person_weights(task.people, regression.used, limit.rows) if limit else np.ones(len(positions)),
-        person_rows=limit.rows if limit else 1.0,
+        shares=regression.sample(clipped=True).shares * emphasis,
+        person_rows=most * (limit.rows if limit else 1.0),
     )
 
 
@@ -184,14 +184,22 @@ def _outcomes(regression: SiteRegression) -> Floats:
         return sample.labels[:, None]
     if not family.has_log_link:
         return np.asarray((sample.labels - family.mean(sample.offsets))[:, None] / INDICATOR_SPREAD)
-    counts, exposure = (
-        (sample.labels - target.centre) / max(target.scale, INDICATOR_SPREAD),
-        regression.formula.exposure,
-    )
-    if exposure is None:
-        return np.asarray(counts[:, None])
-    column = regression.schema.numeric[exposure]
-    return np.column_stack([counts, (regression.task.rows.numbers[:, exposure] - column.centre) / column.scale])
+    rates = np.log((sample.labels + 1) / (family.mean(sample.offsets) + 1)) / INDICATOR_SPREAD
+    if regression.formula.exposure is None:
+        return np.asarray(rates[:, None])
+    return np.column_stack([rates, sample.offsets - regression.null_score])
+
+
+def _emphasis(regression: SiteRegression) -> tuple[Floats, float]:
+    """How much each row counts in the equations, and the most that any may.
+
+    A large count says more of its row's values than a small one, and weighs more in the regression. One residual
+    variance cannot suit both, and one that suits the small counts would draw the estimates towards zero.
+    """
+    family, labels = regression.family, regression.labels
+    if not (family.has_log_link and family.has_intercept):
+        return np.ones(len(labels)), 1.0
+    return np.minimum((labels + 1) / (math.exp(regression.null_score) + 1), MOST_EMPHASIS), MOST_EMPHASIS
 
 
 def nelson_aalen(times: Floats, events: Floats) -> Floats:
@@ -224,13 +232,14 @@ def _search_complete(
     the checks that a regression of them alone would have to.
     """
     settings, family, terms = regression.formula.settings, regression.family, len(regression.formula.terms)
+    person_rows, kept = (regression.limit.rows, regression.limit.kept) if regression.limit else (1.0, 1.0)
 
     def own_units() -> Integers:
         informs = [family.informs(each.sample()) for each in (replace(regression, training=is_complete), regression)]
         return np.asarray(count_units(1 - is_complete, 2, regression.task.groups) * informs)
 
     rows, enough, sites = site.together(
-        lambda: site.sum(_COMPLETE, lambda: float(imputer.shares @ is_complete / imputer.person_rows)),
+        lambda: site.sum(_COMPLETE, lambda: float(regression.sample(clipped=True).shares @ is_complete / person_rows)),
         lambda: are_enough(
             site, "complete rows and others", crowd_floor(settings.min_category_count, ROWS_PER_TERM * terms), own_units
         ),
@@ -238,8 +247,7 @@ def _search_complete(
             Release("sites with such rows", "counts", exact="a count of sites"), lambda: 1 * (own_units() > 0)
         ),
     )
-    kept = regression.limit.kept if regression.limit else 1
-    share = float(np.clip(rows * imputer.person_rows / kept / regression.target.labelled, 1e-3, 1 - 1e-3))
+    share = float(np.clip(rows * person_rows / kept / regression.target.labelled, 1e-3, 1 - 1e-3))
     if not enough.all() or sites.min() < least_sites:
         return share, None
 
