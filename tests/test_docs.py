@@ -60,7 +60,7 @@ def test_the_examples_run(page, tmp_path):
     printed = " ".join((result.stdout + result.stderr).split())
     shown = [" ".join(line.split()) for _, text in blocks(page, "text") for line in text.splitlines()]
     quoted = [line for line in shown if page.name in WORKED or line.startswith("Warning: ")]
-    assert [line for line in quoted if line not in printed] == []
+    assert [line for line in quoted if line not in printed] == [], result.stdout[-6000:]
 
 
 def test_the_example_method_imports_only_what_is_promised():
