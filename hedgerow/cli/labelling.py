@@ -119,13 +119,15 @@ def merge(
     if out.exists():
         raise BadInput(f"{out} exists, and may hold labels that {file} lacks. Choose another name, or delete it.")
     table, filled = pd.concat(cells_of(file, source.settings(target))), pd.concat(read_cells(batch))
-    new, added = merged(table, filled.reset_index(drop=True), target, chosen)
+    new, added, reached = merged(table, filled.reset_index(drop=True), target, chosen)
     *labels, reasons = added.items()
     if not reasons[1]:
         raise BadInput(f"{batch} has no label in {listing(target)} that the table lacks. Fill it in, and save it.")
     write_csv(new, out, keeps_signs=True)
 
     print(f"Merged the labels of {reasons[1].total():,} of the batch's {counted(len(filled), 'row')} into {out}.")
+    if reached:
+        print(f"The random draws have reached {counted(reached, 'chosen row')}, now marked random and to be scored.")
     for name, counts in labels:
         known = set(map(value_key, table[name].dropna().unique())) - {""} if name in table else set()
         if len(counts) <= _MOST_LISTED:

@@ -5,19 +5,23 @@ carries a check of its cells, which shows that the table's row of that number is
 """
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from hedgerow.data.cells import name_key, value_key
+from hedgerow.data.cells import name_key, unguarded, value_key
 from hedgerow.errors import BadInput, listing
 from hedgerow.settings.common import CHOSEN, LABEL_REASON, RANDOM
-from hedgerow.storage.records import Integers
+from hedgerow.storage.records import Floats, Integers
 
 ROW, CHECK = "source_row", "row_check"
+
+
+def lots_of(rows: int) -> Floats:
+    """Give each row of a table its place in the one queue, from whose front every batch draws its random rows."""
+    return np.random.default_rng(0).random(rows)
 
 
 def batch_of(parts: Iterable[pd.DataFrame], targets: Sequence[str], random: Integers, chosen: Integers) -> pd.DataFrame:
@@ -39,7 +43,7 @@ def batch_of(parts: Iterable[pd.DataFrame], targets: Sequence[str], random: Inte
 
 def merged(
     table: pd.DataFrame, batch: pd.DataFrame, targets: Sequence[str], reason_column: str = LABEL_REASON
-) -> tuple[pd.DataFrame, Mapping[str, Counter[str]]]:
+) -> tuple[pd.DataFrame, Mapping[str, Counter[str]], int]:
     """Copy a batch's new labels into its table, with the reason why each row was labelled.
 
     Parameters
@@ -55,6 +59,8 @@ def merged(
         The new cells.
     added
         For each of those columns, how often each value was added.
+    reached
+        How many chosen rows the random draws have now reached, which therefore become random.
 
     Raises
     ------
@@ -91,7 +97,22 @@ def merged(
         values = new[name][is_new[name]]
         table[name], added[name] = table[name].astype(object), Counter(values)
         table.loc[values.index, name] = values
-    return table, added
+    is_drawn = (new[names[-1]].map(value_key) == RANDOM).to_numpy()
+    labelled = int((_texts(table.loc[new.index[is_drawn], names[-1:]]) != "").to_numpy().sum())
+    passed = _passed_over(table[names[-1]], np.asarray(new.index[is_drawn]), labelled)
+    table.loc[passed, names[-1]] = RANDOM
+    return table, added, len(passed)
+
+
+def _passed_over(reasons: "pd.Series[str]", drawn: Integers, labelled: int) -> Integers:
+    """Find the chosen rows that a batch would have `drawn` at random, had they not been labelled already.
+
+    Without them the random sample would lack its hardest rows, and flatter the model. A half-finished batch reaches
+    only as far into the queue as it has `labelled` rows.
+    """
+    lots = lots_of(len(reasons))
+    places = np.flatnonzero(lots <= np.sort(lots[drawn])[:labelled].max(initial=-1))
+    return places[[value_key(reason) == CHOSEN for reason in reasons.iloc[places]]]
 
 
 def _with_columns(cells: pd.DataFrame, names: Sequence[str]) -> list[str]:
@@ -105,7 +126,7 @@ def _with_columns(cells: pd.DataFrame, names: Sequence[str]) -> list[str]:
 
 def _texts(cells: pd.DataFrame) -> pd.DataFrame:
     """Give the cells as text, without an apostrophe that only kept a spreadsheet from running one."""
-    return cells.astype("str").fillna("").map(lambda cell: re.sub(r"^'(?=\s*[-+=@])", "", cell.strip()))
+    return cells.astype("str").fillna("").map(lambda cell: unguarded(cell.strip()))
 
 
 def _checks(cells: pd.DataFrame) -> list[str]:

@@ -38,7 +38,16 @@ def name_key(name: object) -> str:
     text = str(name)
     if not text.isascii():  # which is rare, and many times slower
         text = unicodedata.normalize("NFKC", text).translate(_INVISIBLE)
-    return " ".join(text.casefold().split())
+    return " ".join(unguarded(text).casefold().split())
+
+
+def unguarded(text: str) -> str:
+    """Drop an apostrophe that only keeps a spreadsheet from running a cell, as those that Hedgerow writes do.
+
+    >>> unguarded("'+2 (agitated)"), unguarded("'t Hooft")
+    ('+2 (agitated)', "'t Hooft")
+    """
+    return text[1:] if text[:1] == "'" and text[1:].lstrip().startswith(("-", "+", "=", "@")) else text
 
 
 def value_key(value: object) -> str:

@@ -121,7 +121,8 @@ def codes_of(table: Table, name: str, levels: Sequence[str]) -> Integers:
     `levels` are those of a flag.
     """
     codes, keys = table.keys(name)
-    places = {level: place for place, level in enumerate(levels)}
+    # The keys of earlier releases may start with an apostrophe that only guards a spreadsheet.
+    places = {value_key(level) if level[:1] == "'" else level: place for place, level in enumerate(levels)}
     lookup: Integers = np.array([*(places.get(key, OTHER) for key in keys), MISSING])
     found = lookup[codes]
     labels = table.labels(name)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from hedgerow.data.batches import lots_of
 from hedgerow.data.cells import value_key
 from hedgerow.data.encoding import OTHER, Rows, standardise
 from hedgerow.data.rows import codes_of
@@ -49,7 +50,7 @@ def next_rows(
     """
     # Every batch draws from the front of one queue, and chooses only from further back. Otherwise the earlier batches
     # would have taken the hard rows out of the later ones' random draws, whose scores would flatter the model.
-    lots = np.random.default_rng(0).random(table.positions.max(initial=0) + 1)[table.positions]
+    lots = lots_of(table.positions.max(initial=0) + 1)[table.positions]
     order = np.argsort(lots)
     queue, known = order[~labelled[order].all(axis=1)], order[labelled[order].any(axis=1)]
     drawn, chosen = math.ceil(round(random_share * count, 6)), np.zeros(0, np.int64)

@@ -4,9 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from hedgerow.data.batches import batch_of, merged
 from hedgerow.data.rows import rows_of
+from hedgerow.data.table import load_table
 from hedgerow.engines.embedded import train
 from hedgerow.models.suggesting import next_rows
+from hedgerow.settings import resolve
 from tests.support import QUICK, patients
 
 TRUTH = patients(600).replace({"yes": "+ve", "no": "-ve"})
@@ -100,3 +103,28 @@ def test_a_rare_class_that_the_model_does_not_know_is_found(run, examples, fewes
     rare.loc[: examples - 1, "y"] = "other"
     _, chosen = suggested(run.model, pd.concat([TABLE, rare], ignore_index=True), 40)
     assert (chosen >= len(TABLE)).sum() >= fewest
+
+
+def test_random_draws_that_pass_chosen_rows_take_them_into_the_sample():
+    """Half of the table is chosen, as the hardest rows. A sample of the others alone would have no hard row."""
+    is_hard = np.arange(400) % 2 == 0
+    table = pd.DataFrame({"x": range(400), "y": np.where(is_hard, "hard", "")}).astype(str)
+    table["label_reason"] = np.where(is_hard, "chosen", "")
+    read = load_table(table.replace("", None), resolve({"target": "y"}))
+    batch = batch_of([table], ["y"], *next_rows(read, read.filled("y")[:, None], 100, 1))
+    for filled in (40, 100):
+        table, _, _ = merged(table, batch.assign(y=np.where(batch.index < filled, "easy", "")), ["y"])
+        sample = table["y"][table["label_reason"] == "random"]
+        assert (sample == "easy").sum() == filled
+        assert 0.4 < (sample == "hard").mean() < 0.6
+
+
+def test_a_merged_table_has_the_same_columns_categories_and_classes(command):
+    table = pd.DataFrame({"+/- (sign)": ["=<5", "@home"] * 10, "y": ["+2 (agitated)", "-1 (drowsy)", "", ""] * 5})
+    table.to_csv("table.csv", index=False)
+    command("suggest", "table.csv", "--target", "y", "--count", 4, "--out", "batch.csv")
+    pd.read_csv("batch.csv").assign(y="+2 (agitated)").to_csv("batch.csv", index=False)
+    assert command("merge", "table.csv", "batch.csv", "--target", "y", "--out", "new.csv")[0] == 0
+    assert pd.read_csv("new.csv").iloc[0, :2].tolist() == ["'=<5", "'+2 (agitated)"]  # no formula runs
+    old, new = (load_table(path, resolve({"target": "y"})) for path in ("table.csv", "new.csv"))
+    assert [old.keys(name)[1] for name in table] == [new.keys(name)[1] for name in table]

@@ -87,3 +87,13 @@ def test_chosen_rows_do_not_calibrate(keys):
 def test_a_slip_or_a_rule_that_would_pick_people_out_is_refused(keys, words):
     with pytest.raises(BadInput, match=words):
         train(shares(half_chosen()), EXACT | keys)
+
+
+@pytest.mark.slow
+def test_the_constant_baseline_does_not_count_the_chosen_rows():
+    """A tenth of the random rows have the event, and most of all the rows."""
+    frame = patients(600).assign(label_reason=["random"] * 200 + ["chosen"] * 400)
+    frame["y"] = np.where((frame.index % 10 == 0) | (frame.index >= 200), "yes", "no")
+    majority = train(shares(frame), EXACT | {"baselines": True}).metrics["baselines"]["y"]["majority"]
+    assert majority["accuracy"] == pytest.approx(0.9, abs=0.005)
+    assert majority["log_loss"] == pytest.approx(-0.1 * np.log(0.1) - 0.9 * np.log(0.9), abs=0.005)

@@ -62,12 +62,15 @@ class LabelUse:
         The categorical columns in which two rows must agree, as they must in the numbers, to be copies.
     across_sites
         Whether folds follow the rows' cells even where a site sees no copy, as another may hold one.
+    has_chosen
+        Whether any site has rows that are `--chosen`.
     """
 
     design: ValidationPlan
     site_folds: Integers
     categories: list[str]
     across_sites: bool
+    has_chosen: bool
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,9 @@ class OwnLabels:
         design = ValidationPlan.choose(rows, self.table.settings, self.site.count, units)
         enough_to_hash = rows >= max(_LABELS_TO_HASH, _LABELS_IN_A_HASHED_FOLD * design.piles)
         site_folds = design.site_folds(sizes.can_be_left_out > 0)
-        return LabelUse(design, site_folds, categories, self.site.count > 1 and enough_to_hash)
+        return LabelUse(
+            design, site_folds, categories, self.site.count > 1 and enough_to_hash, sizes.choosing_sites > 0
+        )
 
     def copies(self, use: LabelUse) -> Copies:
         """Find the rows that are copies of each other, by their features as the file has them."""
@@ -120,9 +125,9 @@ class OwnLabels:
         dealt = design.deal(self.site, self._strata().T, self.groups, self.table.settings.seed, copies)
         local = Folds(np.where(labelled, dealt.of_rows, NOT_SCORED), dealt.count)
         if not leaves_sites_out:
-            return Split(design, local, local)
+            return Split(design, local, local, use.has_chosen)
         own_fold = use.site_folds[self.site.index]
-        return Split(design, Folds(np.where(labelled, own_fold, NOT_SCORED), design.fits), local)
+        return Split(design, Folds(np.where(labelled, own_fold, NOT_SCORED), design.fits), local, use.has_chosen)
 
     def _salt(self) -> np.uint64:
         """A number that only a deployed site knows, so that a partner cannot work out a known person's fold.

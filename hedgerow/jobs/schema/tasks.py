@@ -38,7 +38,7 @@ def training_task(site: Site, table: Table, agreement: Agreement) -> tuple[Task,
     split = own.split(use, labelled)
     if agreement.uses_unlabelled:
         return task, split
-    return task.only(labelled), Split(split.design, _among(split.folds, labelled), _among(split.local, labelled))
+    return task.only(labelled), replace(split, folds=_among(split.folds, labelled), local=_among(split.local, labelled))
 
 
 def _require_named_levels(task: Task) -> None:

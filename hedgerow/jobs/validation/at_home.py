@@ -81,7 +81,9 @@ def fit_at_home(
     task, schema = scored.task, scored.task.schema
     used = np.unique(local.of_rows[scored.rows]).tolist()
     folds = {
-        fold: _Fold.fitted(AdaptationData.of(task, rows), count_labels(task, rows), models[fold], network)
+        fold: _Fold.fitted(
+            AdaptationData.of(task, rows), count_labels(task, rows & task.may_hold_out), models[fold], network
+        )
         for fold, rows in enumerate(local.trainings)
         if fold in used
     }

@@ -10,10 +10,13 @@ from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.exchange.branch import Branch
+from hedgerow.exchange.clipping import person_weights
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.validation.folds import Folds
 from hedgerow.jobs.validation.scored_rows import PredictRows
 from hedgerow.models.base import BaselinePredictor, Predict, learner_of
+from hedgerow.numerics.sums import sum_by
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings, method_named, resolve
@@ -49,7 +52,7 @@ class Baselines:
         }
         if self.labelled_only:
             models = {LABELLED_ONLY: folds.held_out(task, self.labelled_only)} | models
-        nulls = [partial(null_predictions, self.null)] * folds.count
+        nulls = [partial(null_predictions, null_of(task.schema))] * folds.count
         return models | {kind_of(task.schema).null_name: folds.held_out(task, nulls)}
 
 
@@ -73,8 +76,36 @@ def fit_baselines(site: Site, task: Task, settings: Settings, folds: Folds) -> B
         *(partial(learner_of(each.method).fit, site, task, each, folds.trainings) for each in joint.values()),
         partial(_fit_labelled_only, site, task, settings, folds),
     )
-    null = [kind_of(task.schema).null_model(target.counts) for target in task.schema.targets]
-    return Baselines(null, dict(zip(joint, fitted, strict=True)), labelled_only)
+    return Baselines(null_of(task.schema), dict(zip(joint, fitted, strict=True)), labelled_only)
+
+
+def null_of(schema: Schema) -> list[Floats]:
+    """Give each target's constant prediction, from the schema's counts."""
+    return [kind_of(schema).null_model(target.counts) for target in schema.targets]
+
+
+def agree_fair_counts(site: Site, task: Task) -> Schema:
+    """Give the schema whose classes have the shares that they have among the random labels, in one noisy sum.
+
+    Doubtful rows hold far more of a rare class. A constant guess that counted them would be too easy to beat. For other
+    outcomes, rows are not chosen by their predictions.
+    """
+    schema, is_fair = task.schema, task.known & task.may_hold_out[:, None]
+    if not kind_of(schema).has_levels:
+        return schema
+
+    def own_counts() -> list[Floats]:
+        return [
+            sum_by(labels[fair], person_weights(task.people, fair)[fair], len(target.classes))
+            for target, labels, fair in zip(schema.targets, task.labels.T, is_fair.T, strict=True)
+        ]
+
+    targets, totals = [], site.sum(Release("classes of the random labels", "counts", per_row=1), own_counts)
+    for target, counts in zip(schema.targets, totals, strict=True):
+        up_to = np.cumsum(np.maximum(counts, 0.5))
+        ends = np.rint(target.labelled * up_to / up_to[-1]).astype(np.int64)
+        targets.append(replace(target, counts=np.diff(ends, prepend=0)))
+    return replace(schema, targets=tuple(targets))
 
 
 def without_unlabelled(schema: Schema, settings: Settings) -> tuple[Schema, Settings] | None:

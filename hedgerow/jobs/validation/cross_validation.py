@@ -17,7 +17,7 @@ from hedgerow.jobs.schema.limits import NO_LIMITS, Limits
 from hedgerow.jobs.validation import importance, joining
 from hedgerow.jobs.validation.acceptance import finish_with_bounds
 from hedgerow.jobs.validation.at_home import fit_at_home, has_local_baseline
-from hedgerow.jobs.validation.baselines import Baselines, fit_baselines
+from hedgerow.jobs.validation.baselines import Baselines, agree_fair_counts, fit_baselines
 from hedgerow.jobs.validation.by_subgroup import Subgroups, agree_subgroups, score_subgroups
 from hedgerow.jobs.validation.folds import Split
 from hedgerow.jobs.validation.learning_curve import learning_curves, measure_gaps
@@ -69,23 +69,25 @@ def fit_and_score(
         return fit(site, task, settings, [every_row]).finish(), Validation(split.design.name, ScoreSheet({}))
 
     rows = split.folds.scored(task)
-    fitting, baselines, census, subgroups = site.together(
+    fitting, baselines, census, subgroups, fair = site.together(
         lambda: fit(site, task, settings, [every_row, *split.folds.trainings]),
         lambda: fit_baselines(site, task, settings, split.folds) if settings.baselines else None,
         lambda: site.shared(take_census, site, task, settings, rows),
         lambda: site.shared(agree_subgroups, site, task, rows, limits) if settings.by else [],
+        lambda: site.shared(agree_fair_counts, site, task) if split.has_chosen and settings.baselines else None,
     )
     models: list[Predict] = [partial(predictor.predict, task.schema) for predictor in fitting.predictors[1:]]
-    scored = ScoredRows.of(task, settings, rows, census)
+    scored = ScoredRows.of(replace(task, schema=fair) if fair else task, settings, rows, census)
     scoring = _Scoring(site, scored, settings, split, models, baselines, subgroups)
     answered = replace(scored, answers=site.once(scoring.answers))
+    as_fitted = replace(answered, task=task)
     share = 1 / split.design.piles if split.design.name == "hold-out" else 1
     # More labels from the same sites would not close the gap to a site that is left out.
     has_curve = task.schema.rows > task.schema.labels and split.design.name != "leave-site-out"
     (finished, bounds), validation, gaps = site.together(
-        lambda: finish_with_bounds(site, answered, fitting.finish, share),
+        lambda: finish_with_bounds(site, as_fitted, fitting.finish, share),
         lambda: site.shared(scoring.validate, answered),
-        lambda: site.shared(measure_gaps, site, answered, fitting.predictors[0]) if has_curve else [],
+        lambda: site.shared(measure_gaps, site, as_fitted, fitting.predictors[0]) if has_curve else [],
     )
     curves = learning_curves(task.schema, validation.overall.scores, gaps) if has_curve else {}
     curves = printed(curves, scored.floor, site.noise(_LABELS))

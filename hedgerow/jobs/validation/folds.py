@@ -151,11 +151,15 @@ class ValidationPlan:
 
 @dataclass(frozen=True)
 class Split:
-    """A site's rows in the folds of the network's models, and in those of its own. Both score the same rows."""
+    """A site's rows in the folds of the network's models, and in those of its own. Both score the same rows.
+
+    `has_chosen` says whether any site has rows that are `--chosen`.
+    """
 
     design: ValidationPlan
     folds: Folds
     local: Folds
+    has_chosen: bool = False
 
 
 def generator_for(site: Site, seed: int, purpose: str) -> np.random.Generator:
