@@ -100,7 +100,7 @@ def merged(
     is_drawn = (new[names[-1]].map(value_key) == RANDOM).to_numpy()
     labelled = int((_texts(table.loc[new.index[is_drawn], names[-1:]]) != "").to_numpy().sum())
     passed = _passed_over(table[names[-1]], np.asarray(new.index[is_drawn]), labelled)
-    table.loc[passed, names[-1]] = RANDOM
+    table.loc[pd.Index(passed), names[-1]] = RANDOM
     return table, added, len(passed)
 
 
