@@ -109,7 +109,9 @@ def merge(
 
     from hedgerow.data.batches import merged
     from hedgerow.data.cells import value_key
+    from hedgerow.data.notation import Conventions
     from hedgerow.data.read import read_cells
+    from hedgerow.data.read.tables import has_semicolons
     from hedgerow.data.writing import write_csv
     from hedgerow.models.model import cells_of
     from hedgerow.report.terminal import warn
@@ -118,12 +120,14 @@ def merge(
     source.check_out(out)
     if out.exists():
         raise BadInput(f"{out} exists, and may hold labels that {file} lacks. Choose another name, or delete it.")
-    table, filled = pd.concat(cells_of(file, source.settings(target))), pd.concat(read_cells(batch))
+    settings = source.settings(target)
+    table, filled = pd.concat(cells_of(file, settings)), pd.concat(read_cells(batch))
     new, added, reached = merged(table, filled.reset_index(drop=True), target, chosen)
     *labels, reasons = added.items()
     if not reasons[1]:
         raise BadInput(f"{batch} has no label in {listing(target)} that the table lacks. Fill it in, and save it.")
-    write_csv(new, out, keeps_signs=True)
+    separator = ";" if has_semicolons(file, settings.columns, settings.target, Conventions.of(settings)) else ","
+    write_csv(new, out, keeps_signs=True, separator=separator)
 
     print(f"Merged the labels of {reasons[1].total():,} of the batch's {counted(len(filled), 'row')} into {out}.")
     if reached:

@@ -23,13 +23,19 @@ _PART_CELLS = 1_000_000  # written at a time, which bounds the memory
 
 
 def write_csv(
-    frames: pd.DataFrame | Iterable[pd.DataFrame], path: str | PathLike[str], keeps_signs: bool = False
+    frames: pd.DataFrame | Iterable[pd.DataFrame],
+    path: str | PathLike[str],
+    keeps_signs: bool = False,
+    separator: str = ",",
 ) -> None:
     """Write a table, whole or in parts, as UTF-8 CSV. A cell that a spreadsheet would run gets an apostrophe first.
 
     A table that is to be trained on `keeps_signs`: a cell such as +ve, which can call nothing, then stays as it is.
     """
-    path, lines = Path(path), partial(_lines, harmless=_CALLS_NOTHING if keeps_signs else _HARMLESS)
+    path, lines = (
+        Path(path),
+        partial(_lines, separator=separator, harmless=_CALLS_NOTHING if keeps_signs else _HARMLESS),
+    )
     draft = path.parent / f".{os.getpid()}.{path.name}"  # ends as the path does, which tells the compression
     try:
         make_folder(path.parent)
@@ -52,10 +58,10 @@ def _cells(column: Column) -> pa.Array:
     return pa.array(column if column.dtype.kind in "iuf" else column.astype("str"))
 
 
-def _lines(columns: list[pa.Array], harmless: str) -> bytes:
+def _lines(columns: list[pa.Array], separator: str, harmless: str) -> bytes:
     """Join columns into lines. pandas is far slower and leaves a carriage return bare, and Arrow quotes every text."""
     fields = [_field(column, harmless).fill_null("") for column in columns]
-    return "".join(f"{line}\n" for line in pc.binary_join_element_wise(*fields, ",").to_pylist()).encode()
+    return "".join(f"{line}\n" for line in pc.binary_join_element_wise(*fields, separator).to_pylist()).encode()
 
 
 def _field(column: pa.Array, harmless: str) -> pa.Array:

@@ -8,6 +8,7 @@ from hedgerow.data.batches import batch_of, merged
 from hedgerow.data.rows import rows_of
 from hedgerow.data.table import load_table
 from hedgerow.engines.embedded import train
+from hedgerow.errors import BadInput
 from hedgerow.models.suggesting import next_rows
 from hedgerow.settings import resolve
 from tests.support import QUICK, patients
@@ -128,3 +129,15 @@ def test_a_merged_table_has_the_same_columns_categories_and_classes(command):
     assert pd.read_csv("new.csv").iloc[0, :2].tolist() == ["'=<5", "'+2 (agitated)"]  # no formula runs
     old, new = (load_table(path, resolve({"target": "y"})) for path in ("table.csv", "new.csv"))
     assert [old.keys(name)[1] for name in table] == [new.keys(name)[1] for name in table]
+
+
+def test_a_merged_table_keeps_its_semicolons_so_that_thousands_do_not_become_decimals(command):
+    pd.DataFrame({"grams": ["1.250", "950", "3.100"] * 4, "y": ""}).to_csv("table.csv", index=False, sep=";")
+    stated = "--target", "y", "--set", "decimal-mark=comma"
+    command("suggest", "table.csv", "--count", 4, "--out", "batch.csv", *stated)
+    pd.read_csv("batch.csv").assign(y="a, or b").to_csv("batch.csv", index=False)
+    assert command("merge", "table.csv", "batch.csv", "--out", "new.csv", *stated)[0] == 0
+    with pytest.raises(BadInput, match="may mark thousands"):
+        load_table("new.csv", resolve({"target": "y"}))
+    new = load_table("new.csv", resolve({"target": "y", "decimal-mark": "comma"}))
+    assert (new.floats("grams")[:3].tolist(), new.keys("y")[1]) == ([1250, 950, 3100], ["a, or b"])

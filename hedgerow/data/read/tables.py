@@ -134,6 +134,12 @@ def read_cells(
             yield pa.table(batch, names=list(map(str, range(len(batch))))).to_pandas().set_axis(header, axis=1)
 
 
+def has_semicolons(path: Path, names: Sequence[str], optional: Sequence[str], conventions: Conventions) -> bool:
+    """Say whether semicolons part the cells of `read_cells`. In such a file, 1.250 is not taken for a decimal."""
+    with naming(path):
+        return not _is_columnar(path) and _open(path, names, optional, conventions).separator == ";"
+
+
 def sheet_row(path: Path, names: Sequence[str], conventions: Conventions, position: int) -> int | None:
     """Find the number that a spreadsheet shows beside a row of `read_table`, if the format opens in one.
 
