@@ -59,7 +59,8 @@ def measure_gaps(site: Site, scored: ScoredRows, fitted: Predictor) -> list[list
     def terms(answers: list[Floats], place: int) -> Floats:
         predictions = scored.predictions(answers, place)
         losses, mistakes = kind.scorer.unbounded(predictions)[loss], kind.scorer.mistakes(predictions)
-        return np.column_stack([losses, np.zeros_like(losses) if mistakes is None else mistakes]) / limits[place]
+        both = np.column_stack([losses, np.zeros_like(losses) if mistakes is None else mistakes])
+        return np.asarray(both / limits[place])
 
     def own_totals() -> Floats:
         learned = scored.predict(lambda rows: fitted.predict(task.schema, task.rows[rows]))
