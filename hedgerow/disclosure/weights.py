@@ -26,7 +26,7 @@ def count_by_weight(weights: Floats, groups: Groups) -> Integers:
         Each of those rows' group, if the run has groups. A group weighs what its heaviest row does.
     """
     if groups is not None:
-        weights = pd.Series(weights).groupby(groups).max().to_numpy(np.float64)
+        weights = np.asarray(pd.Series(weights).groupby(groups).max(), np.float64)
     ordered = np.sort(weights)
     reaching = len(ordered) - np.searchsorted(ordered, [0, *_CLASSES[1:]])
     lighter = np.searchsorted(ordered, _CLASSES / 2)

@@ -54,8 +54,9 @@ def needed_columns(site: Site, table: Table, plan: ColumnPlan) -> ColumnPlan:
         return np.array([units_among(table, rows & ~table.filled(name)) for name in names], np.int64)
 
     def keeping(needed: Collection[str]) -> ColumnPlan:
-        kinds = {"numbers": plan.numbers, "dates": plan.dates, "categories": plan.categories}
-        return replace(plan, **{kind: tuple(name for name in own if name in needed) for kind, own in kinds.items()})
+        kinds = plan.numbers, plan.dates, plan.categories
+        numbers, dates, categories = (tuple(name for name in own if name in needed) for own in kinds)
+        return replace(plan, numbers=numbers, dates=dates, categories=categories)
 
     needed = {name for name in names if name_key(name) in map(name_key, settings.offsets)}
     floor = crowd_floor(settings.min_category_count)

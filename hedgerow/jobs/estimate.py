@@ -399,7 +399,7 @@ def _effects(site: Site, regression: SiteRegression, search: Search) -> Effects:
     """Take one target's final sums, and refuse estimates that would give a person's label."""
     if isinstance(search, MixedSearch):
         return find_mixed_effects(site, regression, search)
-    find = partial(find_effects, site, regression, search)
+    find: Callable[[], Effects] = partial(find_effects, site, regression, search)
     if isinstance(regression, ImputedRegression):
         find = partial(find_pooled_effects, site, regression, search)
     effects, is_in_doubt = site.together(find, lambda: may_fit_one_row(site, regression, search))

@@ -149,7 +149,7 @@ class Profile:
         if self.freedom is None:
             return 1.0
         squares = 2 * self.total.loss + self.weight_step @ self.total.gradient[:-1]
-        return float(max(squares, 1e-6 * self.total.loss, TINY) / max(self.freedom, 1))
+        return max(float(squares), 1e-6 * self.total.loss, TINY) / max(self.freedom, 1)
 
     @cached_property
     def information(self) -> float:

@@ -54,9 +54,9 @@ class MixedEffects(Effects):
         """Satterthwaite's, which are about the sites' number for a column that varies only between them."""
         profile, direction = self.profile, weights @ self.to_file_units
         pulls = profile.covariance @ direction
-        growth = pulls @ profile.total.squares @ pulls / max(direction @ pulls, 1e-300)  # of its variance's logarithm
+        growth = pulls @ profile.total.squares @ pulls / max(float(direction @ pulls), 1e-300)  # of its log variance
         inverse = growth**2 / (2 * profile.information) + 1 / max(profile.freedom or 1e9, 1)
-        return float(max(1 / inverse, 1))
+        return max(1 / float(inverse), 1.0)
 
     def joint_covariances(self, chosen: Booleans) -> tuple[Floats, float]:
         """A joint test has the degrees of freedom of its worst term."""

@@ -103,7 +103,7 @@ def _between(site: Site, regression: ImputedRegression, effects: Effects) -> Flo
     # A large study can bear more noise, and so need not clip the few rows on which a rare level's estimate rests.
     units = min(max(final.units, 1), release.noise**2 / NOISE_SHARE)
     root = cholesky(hessian[np.ix_(free, free)]) * math.sqrt(max(variance, 1e-12) / units)
-    whitening = np.linalg.solve(root, np.eye(len(free))[free])
+    whitening = np.asarray(np.linalg.solve(root, np.eye(len(free))[free]), np.float64)
     total = site.sum(release, lambda: regression.differences(effects.weights, whitening))
     # No direction's variance may be negative. Raising single terms' instead would spoil the contrasts of related ones.
     values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(total, rowvar=False)))
@@ -141,7 +141,8 @@ def _imputer(site: Site, regression: SiteRegression, columns: Collection[str]) -
 def _require_imputable(formula: Formula, names: list[str]) -> None:
     """Refuse columns whose equations would contradict the model, or have too few values to rest on."""
     schema, derived = formula.schema, derivations(formula.settings.derive)
-    lacking = {column.name: column.missing for column in (*schema.numeric, *schema.categorical)}
+    lacking = {column.name: column.missing for column in schema.numeric}
+    lacking |= {column.name: column.missing for column in schema.categorical}
     sources = {name: {name_key(name), *getattr(derived.get(name_key(name)), "sources", ())} for name in names}
     for name in names:
         if name in formula.knots or (name, name) in formula.interactions:
@@ -178,7 +179,7 @@ def _outcomes(regression: SiteRegression) -> Floats:
     """What stands for the outcome in the equations. For a follow-up time, White and Royston (2009) give the reasons."""
     sample, family, target = regression.sample(), regression.family, regression.target
     if not family.has_intercept:
-        events, rate = 1.0 * family.events(sample), max(float(target.events), 1) / target.labelled
+        events, rate = family.events(sample).astype(np.float64), max(float(target.events), 1) / target.labelled
         return np.column_stack([(events - rate) / INDICATOR_SPREAD, nelson_aalen(sample.labels, events) / rate - 1])
     if family.has_identity_link:
         return sample.labels[:, None]
