@@ -2,7 +2,7 @@
 
 import sqlite3
 import stat
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -48,6 +48,13 @@ def clinics(sites=3):
     frames = [clinic(seed) for seed in range(sites)]
     frames[0].loc[0, ["age", "chol", "pulse", "sex"]] = 50, 301, 173, "f"
     frames[0].loc[75:, ["age", "pulse", "sex"]] = 21, 173, "m"  # her pulse picks her out only beside another criterion
+    return frames
+
+
+def with_a_code():
+    """One cholesterol is 999, which a first run may declare missing."""
+    frames = clinics()
+    frames[0].loc[0, "chol"] = 999
     return frames
 
 
@@ -185,9 +192,7 @@ def test_a_tiny_site_cannot_be_added_to_the_same_totals(tmp_path):
 
 @pytest.mark.slow
 def test_a_stop_tells_neither_the_site_nor_the_number_and_sends_no_statistic(tmp_path):
-    frames = clinics()
-    frames[0].loc[0, "chol"] = 999  # a usual code, which a first run could name
-    network = Network(tmp_path, frames)
+    network = Network(tmp_path, with_a_code())
     network.verdict()
     with recorded() as messages, pytest.raises(BadInput, match=r"^Set beside run \S+, this run would single out a few"):
         network.run(missing="chol=999")
@@ -218,23 +223,23 @@ def test_every_site_must_approve_the_risk_which_then_holds_for_that_run_alone(tm
 
 @pytest.mark.extended
 def test_after_a_few_stops_no_further_question_is_answered_until_a_person_has_looked(tmp_path):
-    network = Network(tmp_path)
+    network = Network(tmp_path, with_a_code())
     network.verdict()
-    assert all(SINGLES_OUT in network.verdict(missing="chol=301", seed=seed) for seed in range(3))
-    assert "yet to approve" in network.verdict(missing="chol=303")
+    assert all(SINGLES_OUT in network.verdict(missing="chol=999", seed=seed) for seed in range(3))
+    assert "yet to approve" in network.verdict(missing="chol=9999")
     assert network.verdict() == "passed"
     for folder in network.folders:
         list(answer(folder, Approvals(folder / "work").pending()[0].id, approved=False))
-    assert network.verdict(missing="chol=303") == "passed"
+    assert network.verdict(missing="chol=9999") == "passed"
 
 
 @pytest.mark.extended
 def test_two_runs_that_begin_at_once_see_each_other(tmp_path, monkeypatch):
-    network, let_pass, verdicts = Network(tmp_path), memory.SiteMemory.let_pass, []
+    network, let_pass, verdicts = Network(tmp_path, with_a_code()), memory.SiteMemory.let_pass, []
 
     def after_another(*arguments, **keys):
         monkeypatch.setattr(memory.SiteMemory, "let_pass", let_pass)
-        verdicts.append(network.verdict(missing="chol=301"))
+        verdicts.append(network.verdict(missing="chol=999"))
         let_pass(*arguments, **keys)
 
     monkeypatch.setattr(memory.SiteMemory, "let_pass", after_another)
@@ -436,3 +441,31 @@ def test_a_level_that_was_only_counted_does_not_excuse_a_difference_between_whol
     network = Network(tmp_path, frames)
     assert network.verdict(where="sex=f") == network.verdict() == "passed"
     assert SINGLES_OUT in network.verdict(where="sex=m")
+
+
+@pytest.mark.parametrize("node", [2, 3, 4])
+@pytest.mark.extended
+def test_a_table_that_is_resumed_in_the_midst_of_its_comparisons_is_right(tmp_path, wire, node):
+    frames = [frame.assign(sex=frame["sex"].mask(frame["chol"] == 301)) for frame in clinics()]
+    network, lost = Network(tmp_path, frames), set()
+    keys, pooled = {"use": ["age", "sex"], "out": str(tmp_path / "run")}, pd.concat(frames)
+
+    def tap(message, context, answer):
+        parts, reply = from_content(message.content), answer(message, context)
+        serial = unpack(parts["turn"]).serial if "turn" in parts else 0
+        if context.node_id == node and 6 < serial < 30 and serial not in lost:
+            lost.add(serial)
+            return Message(Error(5, "node unavailable"), reply_to=message)
+        return reply
+
+    wire(tap)
+    result = None
+    while result is None:
+        with suppress(RunFailed):
+            earlier, result = len(lost), None
+            result = network.run(**keys, resume=bool(lost))
+        assert result or len(lost) > earlier
+    found = {(cell.column, cell.level, cell.statistic): cell.value for cell in result.cohort.cells}
+    assert len(lost) > 3 and found["age", "", "median"] == pooled["age"].median()
+    assert found["age", "", "mean"] == pytest.approx(pooled["age"].mean(), abs=0.5)
+    assert found["sex", "f", "count"] == 5 * round((pooled["sex"] == "f").sum() / 5)
