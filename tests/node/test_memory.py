@@ -447,14 +447,14 @@ def test_a_level_that_was_only_counted_does_not_excuse_a_difference_between_whol
 @pytest.mark.extended
 def test_a_table_that_is_resumed_in_the_midst_of_its_comparisons_is_right(tmp_path, wire, node):
     frames = [frame.assign(sex=frame["sex"].mask(frame["chol"] == 301)) for frame in clinics()]
-    network, lost = Network(tmp_path, frames), set()
+    network, lost = Network(tmp_path, frames), []
     keys, pooled = {"use": ["age", "sex"], "out": str(tmp_path / "run")}, pd.concat(frames)
 
     def tap(message, context, answer):
         parts, reply = from_content(message.content), answer(message, context)
         serial = unpack(parts["turn"]).serial if "turn" in parts else 0
-        if context.node_id == node and 6 < serial < 30 and serial not in lost:
-            lost.add(serial)
+        if context.node_id == node and serial == 6:  # so each start gets only a few rounds further
+            lost.append(True)
             return Message(Error(5, "node unavailable"), reply_to=message)
         return reply
 
@@ -464,7 +464,7 @@ def test_a_table_that_is_resumed_in_the_midst_of_its_comparisons_is_right(tmp_pa
         with suppress(RunFailed):
             earlier, result = len(lost), None
             result = network.run(**keys, resume=bool(lost))
-        assert result or len(lost) > earlier
+        assert result or earlier < len(lost) < 40
     found = {(cell.column, cell.level, cell.statistic): cell.value for cell in result.cohort.cells}
     assert len(lost) > 3 and found["age", "", "median"] == pooled["age"].median()
     assert found["age", "", "mean"] == pytest.approx(pooled["age"].mean(), abs=0.5)
