@@ -246,7 +246,7 @@ def answer(joining: Json) -> tuple[str, str]:
         sentences.append(f"Alone does better at {listing(losers, most=4)}.")
     if not joining["informative"]:
         sentences.append(
-            "No gain is claimed, since within the sites the model does not detectably beat a constant guess."
+            "No gain is claimed, since the scores within the sites are too weak or too uncertain to rule out chance."
         )
     if with_new_classes:
         sentences.append(
