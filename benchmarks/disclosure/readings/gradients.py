@@ -48,14 +48,14 @@ def _pairs(run: Run) -> list[Sums | Fits]:
     steps = []
     for exchange in run.recording.tagged("network, pairs"):
         calls = exchange.arguments("find_pairs")
-        (regression, _, state), network = calls[run.reader]
+        (regression, _, state), network, _ = calls[run.reader]
         inputs = inputs_of(run.result.model.schema, network.scaling)
         numbers = inputs.encode(run.rows)[: inputs.numbers].astype(float)
         numbers *= within(np.sqrt((numbers**2).mean(axis=0)), tuning.LONGEST_INPUTS)
         first, second = np.triu_indices(len(numbers), 1)
         slopes = (_slopes(state, state.weights @ _features(run, regression).T) / state.limits()[0]).clip(-1, 1)
         total, noise = exchange.total[0][0] - exchange.terms[run.reader][0][0], exchange.release.noise**2
-        read = {site: _read(fit.regression) for site, (fit, _) in calls.items()}
+        read = {site: _read(fit.regression) for site, (fit, *_) in calls.items()}
         steps.append((Sums((numbers[first] * numbers[second]).T, slopes, total, run.noise_left * noise), read))
     return of_fits(run, steps)
 
