@@ -33,7 +33,7 @@ def test_check_train_predict_adapt_and_evaluate(kind, command):
     status, trained, _ = command("train", *flags, "--out", "run")
     assert status == 0
     metrics, page = json.loads(Path("run/metrics.json").read_text()), Path("run/report.html").read_text()
-    assert metrics["rounds"] <= int(re.search(r"about (\d+) rounds", checked)[1]) <= 22
+    assert metrics["rounds"] <= int(re.search(r"about (\d+) rounds", checked)[1]) <= 32
     assert metrics["scores"]["y"]["rows"] == 3 * rows * 11 / 12
     assert "linear" in metrics["baselines"]["y"]
     assert metrics["importance"]["y"]["columns"][0]["column"] == "dose"

@@ -38,6 +38,6 @@ def test_the_page_lists_what_the_ledger_holds(keys, between_neighbours, of_every
     found = routes(tmp_path / "run", keys | {"preset": "paper"})
     assert {tag for tag, route in found.items() if route in ("mix", "consensus")} == between_neighbours
     page = (ROOT / "docs" / f"{keys['method']}.md").read_text("utf-8")
-    section = page.split("## Steps that are not neighbour-only\n")[1].split("\n## ")[0]
+    section = re.split("## (?:Steps that are not neighbour-only|What a site sends)\n", page)[1].split("\n## ")[0]
     listed = re.findall(r"`(.+?)`", "".join(re.findall(r"^\| (`.+?) \|", section, re.MULTILINE)))
     assert set(listed) == set(found) - set(of_every_method) - between_neighbours

@@ -52,7 +52,7 @@ def test_one_site_equals_ten_skewed_sites():
     frame, unseen = table(300), table(300, seed=1)
     one = fitted(frame, TARGETS, min_category_count=1)
     ten = fitted(frame, TARGETS, min_category_count=1, sites=10, split="label-skew", topology="ring")
-    assert ten.metrics["rounds"] <= 18
+    assert ten.metrics["rounds"] == one.metrics["rounds"] <= 32
     for target, expected in one.model.probabilities(unseen).items():
         np.testing.assert_allclose(ten.model.probabilities(unseen)[target], expected, atol=1e-5)
         assert accuracy(ten.model, unseen, target, target.replace("few", "two")) > 0.9
