@@ -23,7 +23,7 @@ def scores(problem: Problem, keys: dict) -> tuple[float, float]:
     """The test rows' accuracy in per cent, and their log-loss."""
     network = Network(problem.settings(keys))
     predictor = network.fit(problem.dealt(network.size))
-    (found,), truth = predictor.probabilities(problem.test.schema, problem.test.rows), problem.test.labels[:, 0]
+    (found,), truth = predictor.predict(problem.test.schema, problem.test.rows), problem.test.labels[:, 0]
     chances = np.where(truth >= 0, found[np.arange(len(truth)), truth], 0)
     return 100 * problem.right(predictor).mean(), -np.log(chances.clip(1e-3)).mean()
 

@@ -58,7 +58,7 @@ class Problem:
 
     def right(self, predictor: Predictor) -> Booleans:
         """Which of the test rows' labels it predicts, as (rows, targets)."""
-        found = predictor.probabilities(self.test.schema, self.test.rows)
+        found = predictor.predict(self.test.schema, self.test.rows)
         return np.asarray(np.column_stack([each.argmax(axis=1) for each in found]) == self.test.labels)
 
 

@@ -41,7 +41,6 @@ def to_onnx(model: Model, threshold: float | None = None, all_classes: bool = Fa
     if not model.schema.columns:
         raise refusal("its having no column to read")
     model.require_predictions()
-    model.require_predictions()
     require_known(model)
 
     graph = Graph()

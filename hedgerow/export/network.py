@@ -38,7 +38,7 @@ def features_of(features: Features, backbone: Backbone, inputs: Tensor) -> Tenso
     if len(features.hinges):
         parts.append(affine(features.hinges, inputs).clip(0, MOST_FEATURE))
     if len(features.waves):
-        parts.append(affine(features.waves, inputs).cast(np.float32).op("Cos").cast())
+        parts.append((affine(features.waves, inputs) + math.pi / 2).op("Sin"))  # not every runtime has Cos of doubles
     parts += [_truth(rules, inputs) for rules in (features.steps, features.boxes, features.rules) if len(rules)]
     if features.factors:
         factors = affine(features.factors, link)

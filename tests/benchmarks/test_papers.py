@@ -18,7 +18,7 @@ RING = {"sites": 4, "topology": "ring"}
 
 def assert_same_model(problem, predictor, keys):
     model = train([patients(120)], problem.config | keys).model
-    found = predictor.probabilities(problem.test.schema, problem.test.rows)[0]
+    found = predictor.predict(problem.test.schema, problem.test.rows)[0]
     np.testing.assert_allclose(found, model.probabilities(patients(40, 1))["y"], atol=1e-5)
 
 

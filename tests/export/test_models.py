@@ -39,6 +39,16 @@ def test_the_default_reads_its_factors():
 
 
 @pytest.mark.slow
+def test_a_target_in_large_units_is_within_the_same_absolute_distance():
+    model = trained("rvfl", "number").model
+    targets = tuple(replace(target, scale=1e5) for target in model.schema.targets)
+    model = replace(model, schema=replace(model.schema, targets=targets))
+    exported, wanted = run(to_onnx(model), study()), model.predict_table(study())
+    assert wanted.iloc[:, 0].std() > 1e4
+    pd.testing.assert_frame_equal(exported, wanted, rtol=0, atol=1e-6)
+
+
+@pytest.mark.slow
 def test_the_default_blends_its_trees():
     model, forest = trained("rvfl", "number").model, trained("boosting", "number").model.predictor.forests[0]
     blends = (replace(model.predictor.blends[0], forest=forest, factor=0.4),)

@@ -29,7 +29,7 @@ def test_a_sketch_a_kernel_hinges_and_deep_rules(dense, monkeypatch):
     features = Features(Layer(drawn(2, 5), drawn(2)), Layer(drawn(2, 5), drawn(2)), NO_RULES, NO_RULES, rules)
     frame, graph = pd.DataFrame(drawn(30, 5), columns=list("abcde")), Graph()
 
-    wanted = features(fitted, frame.to_numpy().T).T
+    wanted = features(fitted, frame.to_numpy().T, np.float64).T
     exported = features_of(features, fitted, side_by_side([graph.input(name, np.float64, "") for name in frame]))
     model = graph.model({str(place): exported.columns(place) for place in range(wanted.shape[1])}, {})
     np.testing.assert_allclose(run(model.SerializeToString(), frame), wanted, atol=1e-6)

@@ -146,9 +146,9 @@ def test_a_fit_may_lack_a_class_or_every_label(model):
     three = [target.name for target in task.schema.targets].index("three")
     trainings = [task.labels[:, three] != 2, np.zeros(400, bool)]
     lacking, empty = tabfedsl.fit(Site.alone("a"), task, resolve(config("two", "three", rounds=0)), trainings)
-    assert 0 < lacking.probabilities(task.schema, task.rows)[three][:, 2].mean() < 0.02
+    assert 0 < lacking.predict(task.schema, task.rows)[three][:, 2].mean() < 0.02
     counts = task.schema.targets[three].counts
-    np.testing.assert_allclose(empty.probabilities(task.schema, task.rows)[three] - counts / counts.sum(), 0, atol=0.01)
+    np.testing.assert_allclose(empty.predict(task.schema, task.rows)[three] - counts / counts.sum(), 0, atol=0.01)
 
 
 def test_a_target_of_one_class_beside_another():

@@ -32,8 +32,6 @@ class BoostingPredictor(Predictor):
                 values[place] = Readout(forest.guard, intervals)(schema, inputs, forest.scores(schema, chunk))
         return found
 
-    probabilities = predict
-
     def describe(self) -> str:
         trees, leaves = (sum(each) for each in zip(*(forest.size for forest in self.forests), strict=True))
         if not leaves:

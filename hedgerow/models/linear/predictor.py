@@ -55,8 +55,6 @@ class LinearPredictor(BaselinePredictor):
     def predict(self, schema: Schema, rows: Rows) -> list[Floats]:
         return predict_scores(schema, rows, self.scores)
 
-    probabilities = predict
-
     def column_weights(self, schema: Schema) -> dict[str, float]:
         return _by_column(schema, (np.column_stack([score.weights for score in self.scores])[:-1] ** 2).sum(axis=1))
 

@@ -48,13 +48,17 @@ class Features:
         """The features of a model that is trained now."""
         return Features(Layer(waves.weights[:0], waves.biases[:0]), waves, steps, NO_RULES, NO_RULES)
 
-    def __call__(self, backbone: Backbone, inputs: Singles) -> Floats:
-        """A (features, rows) matrix: the backbone's, then hinges, waves, steps, boxes, rules, factors and radius."""
+    def __call__(self, backbone: Backbone, inputs: Singles, precision: type = np.float32) -> Floats:
+        """A (features, rows) matrix: the backbone's, then hinges, waves, steps, boxes, rules, factors and radius.
+
+        The cosines have the given `precision`. Single is quicker, but its last digit differs between libraries, and a
+        target in large units would show that. So a fit uses single precision, and a prediction double.
+        """
         hinges = [np.clip(self.hinges(inputs), 0, MOST_FEATURE)] if len(self.hinges) else []
         rules = (_truth(each, inputs) for each in (self.steps, self.boxes, self.rules) if len(each))
         factors = [self.factors(backbone.link(inputs))] if self.factors else []
         radius = [RADIUS_SCALE * (np.sqrt((each**2).mean(axis=0)) - FACTOR_SPREAD) for each in factors]
-        waves = np.cos(self.waves(inputs), dtype=np.float32)
+        waves = np.cos(self.waves(inputs), dtype=precision)
         return np.vstack([backbone(inputs), *hinges, waves, *rules, *factors, *radius])
 
 

@@ -24,9 +24,9 @@ class Network:
     backbone: Backbone
     features: Features
 
-    def __call__(self, schema: Schema, rows: Rows) -> Floats:
-        """A (rows, features) matrix."""
-        return self.features(self.backbone, inputs_of(schema, self.scaling).encode(rows)).T
+    def __call__(self, schema: Schema, rows: Rows, precision: type = np.float32) -> Floats:
+        """A (rows, features) matrix. `Features` explains the `precision`."""
+        return self.features(self.backbone, inputs_of(schema, self.scaling).encode(rows), precision).T
 
 
 @record(stored="Blend")
@@ -56,12 +56,10 @@ class BlendPredictor(Predictor):
     def predict(self, schema: Schema, rows: Rows) -> list[Floats]:
         found = [kind_of(schema).blank(target, len(rows)) for target in schema.targets]
         for place, chunk in rows.chunks(inputs_of(schema, self.network.scaling).chunk_rows):
-            features = self.network(schema, chunk)
+            features = self.network(schema, chunk, np.float64)
             for result, blend in zip(found, self.blends, strict=True):
                 result[place] = blend.predict(schema, chunk, features)
         return found
-
-    probabilities = predict
 
 
 @record(stored="ScoreHead")
@@ -87,7 +85,7 @@ class ScoreHead:
 
     def predict(self, schema: Schema, backbone: Backbone, inputs: Singles) -> dict[int, Floats]:
         """The predictions for these encoded inputs, by the target's place."""
-        return {self.target: self.readout(schema, inputs, self.scores(self.features(backbone, inputs)))}
+        return {self.target: self.readout(schema, inputs, self.scores(self.features(backbone, inputs, np.float64)))}
 
 
 @record(stored="Head")
@@ -113,7 +111,7 @@ class RidgeHead:
 
     def predict(self, schema: Schema, backbone: Backbone, inputs: Singles) -> dict[int, Floats]:
         """The probabilities for these encoded inputs, by each target's place."""
-        features = self.features(backbone, inputs)
+        features = self.features(backbone, inputs, np.float64)
         parts = zip(self.targets, self.scores, self.curves, strict=True)
         return {target: curve(scores(features).T) for target, scores, curve in parts}
 
@@ -137,8 +135,6 @@ class RVFLPredictor(Predictor):
                 for target, values in head.predict(schema, self.backbone, inputs).items():
                     found[target][places] = values
         return found
-
-    probabilities = predict
 
 
 @record(stored="RVFLScorePredictor")

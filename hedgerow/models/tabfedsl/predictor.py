@@ -22,7 +22,7 @@ class TabFedSLPredictor(Predictor):
     heads: tuple[Floats, ...]
     description: str
 
-    def probabilities(self, schema: Schema, rows: Rows) -> list[Floats]:
+    def predict(self, schema: Schema, rows: Rows) -> list[Floats]:
         results = [np.ones((len(rows), len(target.classes))) for target in schema.targets]
         for place, chunk in rows.chunks():
             features = self.features.of(schema, chunk).astype(np.float64)
@@ -46,5 +46,3 @@ class TabFedSLScorePredictor(TabFedSLPredictor):
 
     def predict(self, schema: Schema, rows: Rows) -> list[Floats]:
         return predict_scores(schema, rows, self.scores, partial(self.features.varying, schema))
-
-    probabilities = predict
