@@ -3,24 +3,19 @@
 import os
 import sys
 import time
-import tomllib
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from shlex import quote
 from typing import NoReturn
 
-import tomli_w
-
 from hedgerow.engines.services import NO_PROXIES, Service, free_port, say
 from hedgerow.errors import BadInput
 from hedgerow.federation import coordinator, keys, proxy
 from hedgerow.federation.address import Address
 from hedgerow.federation.folder import Federation
-from hedgerow.federation.policy_text import PEERS_TEXT, policy_text
-from hedgerow.federation.site import CONFIG, create_site, read_config
+from hedgerow.federation.site import create_site
 from hedgerow.node.policy import Policy
-from hedgerow.storage.files import write_atomically
 
 SITES = "trial"
 
@@ -30,8 +25,6 @@ def serve(folder: Path, tables: Sequence[Path]) -> NoReturn:
     proxy.command()  # without nginx, stop before anything is written
     federation = create(folder, tables) if tables else Federation.open(folder)
     names = {site.name for site in federation.sites() if (folder / SITES / site.name).is_dir()}
-    for name in names:
-        migrate_policy(folder / SITES / name, len(names))
     with coordinator.running(federation) as services, ExitStack() as stack:
         folders = {f"Site {name!r}": federation.folder / SITES / name for name in names}
         sites = {name: stack.enter_context(_start(own, len(folders))) for name, own in folders.items()}
@@ -69,15 +62,6 @@ def _rules(sites: int) -> dict[str, int]:
     if sites < Policy().min_sites:
         rules |= {"min-sites": sites, "require-masking": sites > 1}
     return rules
-
-
-def migrate_policy(site: Path, sites: int) -> None:
-    """Give a trial's site that release 0.2.0 or an earlier one stored the rules of a trial. Those set in it stay."""
-    if "require_approval" not in read_config(site).policy.model_fields_set:
-        config = tomllib.loads((site / CONFIG).read_text("utf-8-sig"))
-        own = {key.replace("_", "-"): value for key, value in config.pop("policy", {}).items()}
-        policy = policy_text(_rules(sites) | own)
-        write_atomically(site / CONFIG, (tomli_w.dumps(config) + PEERS_TEXT + policy).encode())
 
 
 def _start(site: Path, count: int) -> Service:

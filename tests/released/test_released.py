@@ -15,7 +15,7 @@ import pytest
 import hedgerow
 from hedgerow.coordinator import roster
 from hedgerow.engines import embedded
-from hedgerow.federation import certificates, trial
+from hedgerow.federation import certificates
 from hedgerow.federation.folder import Federation
 from hedgerow.federation.keys import SiteKey
 from hedgerow.federation.site import Membership, read_config
@@ -105,17 +105,11 @@ def test_a_stored_ledger_gives_every_byte_and_how_each_run_ended(expected, comma
     assert {name for name, state in states.items() if state == "finished"} == whole
 
 
-def test_a_stored_site_has_the_safe_rules_and_a_stored_trial_needs_no_approval(expected):
+def test_a_stored_site_has_the_safe_rules(expected):
     policy = read_config(Path("a")).policy
     assert policy == Policy()
     assert (policy.installed_code_only, policy.require_approval, policy.require_masking) == (True, True, True)
     assert (policy.min_sites, policy.floor, policy.allow_leave_site_out) == (3, 3, False)
-    with Path("a/site.toml").open("a") as file:
-        file.write("min-rows = 7\n")
-    for _ in range(2):
-        trial.migrate_policy(Path("a"), 2)
-        changed = {"require-approval": False, "min-sites": 2, "min-rows": 7}
-        assert read_config(Path("a")).policy.as_config() == policy.as_config() | changed
 
 
 @with_studies
