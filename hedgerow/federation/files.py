@@ -20,6 +20,14 @@ def make_private_folder(folder: Path) -> None:
     folder.chmod(0o700)
 
 
+def hand_over(*paths: Path) -> None:
+    """Give files that root has written, as under sudo, to their folder's owner, whose service must read them."""
+    if os.geteuid() == 0:
+        for path in paths:
+            folder = path.parent.stat()
+            os.chown(path, folder.st_uid, folder.st_gid, follow_symlinks=False)
+
+
 def is_running(folder: Path) -> bool:
     """Whether a service holds the folder. Two who ask at once do not take each other for one."""
     with _locked(folder, fcntl.LOCK_SH) as is_free:

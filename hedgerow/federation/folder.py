@@ -1,5 +1,6 @@
 """The coordinator's folder. Its `sites/*.pub` files alone say who is admitted."""
 
+import os
 import time
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -118,7 +119,7 @@ class Federation:
                     f"The key of {site.name!r} was removed while the federation was running. "
                     "Restart the federation, then admit it again."
                 )
-        site.write(self.folder / "sites")
+        files.hand_over(site.write(self.folder / "sites"))
         self.enrol()
 
     def remove(self, name: str) -> None:
@@ -137,6 +138,7 @@ class Federation:
         renewed._check_ports()
         certificates.issue_server(self.folder, renewed.address)
         renewed._save()
+        files.hand_over(self.folder / certificates.SERVER, self.folder / CONFIG)
         return renewed
 
     def enrol(self) -> None:
@@ -174,6 +176,7 @@ class Federation:
         if launch.quorum is not None and launch.quorum > len(members):
             raise BadInput(f"--quorum is {launch.quorum}, but the run has only {counted(len(members), 'site')}.")
         self.refuse_expired()
+        self._refuse_other_user()
         self.enrol()
         with self._running():
             return launcher.submit(self.link, members, config)
@@ -206,6 +209,17 @@ class Federation:
             raise RunFailed(
                 f"The federation in {self.folder} is not running ({error}). Start it with `hedgerow federation start`."
             ) from None
+
+    def _refuse_other_user(self) -> None:
+        """The service could not write in another user's temporary folder, through which it reports on a run."""
+        if files.is_running(self.folder):
+            user = (self.folder / proxy.CONFIG).stat().st_uid  # each start writes this file
+            if user not in (0, os.geteuid()):
+                name = units.user_name(user)
+                raise BadInput(
+                    f"The federation runs as the user {name}, who alone can start its runs. "
+                    f"Give this command after `sudo -u {argument(name)}`, in a folder where that user can write."
+                )
 
     def _save(self) -> None:
         config = {"address": str(self.address), "local-port": self.local_port}

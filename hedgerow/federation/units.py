@@ -95,6 +95,14 @@ def advice_to_root(folder: Path) -> Iterator[str]:
         yield f"  useradd --system {SERVICE_USER}; chown -R {SERVICE_USER}: {argument(str(folder))}"
 
 
+def user_name(number: int) -> str:
+    """Name the user with this id. One that has no name, as in a container, goes by the number."""
+    try:
+        return pwd.getpwuid(number).pw_name
+    except KeyError:
+        return str(number)
+
+
 def _unit(role: str, folder: Path, own: Iterable[str]) -> str:
     # After `pip install --user`, Python needs the same folder, which the user's shell may have chosen.
     user_base = f"Environment={_quote(f'PYTHONUSERBASE={site.getuserbase()}')}\n"
@@ -110,10 +118,7 @@ def _unit(role: str, folder: Path, own: Iterable[str]) -> str:
 
 def _owner(folder: Path) -> str:
     number = folder.stat().st_uid
-    try:
-        return pwd.getpwuid(number).pw_name if number else SERVICE_USER
-    except KeyError:  # as in a container
-        return str(number)
+    return user_name(number) if number else SERVICE_USER
 
 
 def _quote(word: str) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import socket
 import ssl
 import threading
@@ -180,3 +181,13 @@ def test_every_message_about_an_expired_certificate_names_renew(hub, north, comm
     monkeypatch.setattr("hedgerow.federation.folder.PATIENCE_SECONDS", 0)
     with files.running_alone(hub.folder), pytest.raises(RunFailed, match="federation renew"):
         hub.remove("north")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_under_sudo_the_service_gets_its_new_files_and_a_run_names_its_user(hub, north):
+    for path in (hub.folder, *hub.folder.rglob("*")):
+        os.chown(path, 1, 1)
+    hub.renew().admit(hub.sites()[0])
+    assert {(path.stat().st_uid, path.stat().st_gid) for path in hub.folder.rglob("*")} == {(1, 1)}
+    with files.running_alone(hub.folder), pytest.raises(BadInput, match="sudo -u daemon"):
+        hub.run({"job": "check", "target": "y"})
