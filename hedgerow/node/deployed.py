@@ -110,7 +110,7 @@ class DeployedSite(LocalSite):
         self.job = job_for(self._launch.job, self.settings)
         self.masked = self.settings.masks(deployed=True, sites=hello.sites)
         self.config = config = SiteConfig.read(path)
-        if self.settings.score and config.evaluation_data is None:  # no model has learned from the site's own table
+        if self.settings.score and "evaluation-data" not in config.tables:  # no model has learned from its own table
             self.job = replace(self.job, reads="data")
         self.name, self.owner = config.name, f"Site {config.name!r}"
         self.policy = config.whole_policy

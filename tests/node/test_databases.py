@@ -157,6 +157,17 @@ def test_a_fault_is_explained_at_home_only(tmp_path, url, sql, cause):
     assert not (tmp_path / "absent.db").exists()
 
 
+def test_trying_an_sqlite_database_finds_a_lost_table_and_a_damaged_file(tmp_path):
+    query = Query(in_sqlite(tmp_path, cohort(5)), "SELECT * FROM visits")
+    query.try_connection()
+    edit_sqlite(tmp_path, "DROP TABLE visits")
+    with pytest.raises(BadInput, match="no such table"):
+        query.try_connection()
+    (tmp_path / "rows.db").write_text("x,y\n" * 100)
+    with pytest.raises(BadInput, match="not a database"):
+        query.try_connection()
+
+
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
@@ -218,6 +229,13 @@ def test_snapshots_are_few_and_do_not_outlast_a_silent_run(tmp_path, monkeypatch
 def sites_in(folder, frames, **options):
     folder.mkdir()
     return site_configs(folder, frames, **options)
+
+
+def test_a_score_is_evaluated_on_the_evaluation_query_if_there_is_one(tmp_path):
+    url, sites = in_sqlite(tmp_path, cohort(90)), sites_in(tmp_path / "sites", [cohort(5)])
+    use_query(sites[0], url, "SELECT * FROM absent", **{"evaluation-query": "SELECT * FROM visits"})
+    result = run_as_deployed(sites, {"job": "evaluate", "score": "dose", "target": "y"})
+    assert result.metrics["scores"]["y"]["auc"] > 0
 
 
 def estimates(result):

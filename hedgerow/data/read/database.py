@@ -115,8 +115,11 @@ class Query:
         return table.sort_by([(place, "ascending") for place in places]).combine_chunks().rename_columns(names)
 
     def try_connection(self) -> None:
-        """Log in without running the query, and raise `BadInput` if that fails."""
-        self._connected(lambda _: None)
+        """Log in without running the query, and raise `BadInput` if that fails.
+
+        SQLite has no login, and opens any file. It is made to read the query, which it can do only in a sound one.
+        """
+        self._connected(lambda connection: _declared_booleans(connection, self.sql))
 
     def _fetch(self, connection: "Connection") -> tuple[list[str], list[list[pa.Array]]]:
         dialect = connection.dialect.name
@@ -124,7 +127,7 @@ class Query:
             connection.exec_driver_sql("SET TRANSACTION READ ONLY")
         if dialect == "postgresql":
             connection.exec_driver_sql(_POSTGRESQL_DEADLINE)
-        booleans = _declared_booleans(connection, self.sql) if dialect == "sqlite" else set()
+        booleans = _declared_booleans(connection, self.sql)
         with connection.exec_driver_sql(self.sql, execution_options={"stream_results": True}) as result:
             names = list(result.keys())
             check_width(len(names))
@@ -180,6 +183,8 @@ def _to_connect(database: str, password: str) -> "URL":
 
 def _declared_booleans(connection: "Connection", sql: str) -> set[int]:
     """SQLite stores a boolean as 0 or 1. A temporary view, which only a SELECT can make, shows what was declared."""
+    if connection.dialect.name != "sqlite":
+        return set()
     connection.exec_driver_sql(f"CREATE TEMP VIEW hedgerow_rows AS {sql}")
     columns = connection.exec_driver_sql("PRAGMA temp.table_info(hedgerow_rows)")
     return {column.cid for column in columns if column.type.upper() in ("BOOL", "BOOLEAN")}
