@@ -26,6 +26,12 @@ _INTRODUCTION = """# Settings
 
 <!-- Written by `make generated` from hedgerow/settings. -->
 
+A *setting* changes how a run works, and this page lists them all. This run raises the floor from 3 rows to 5:
+
+```console
+$ hedgerow train north.csv south.csv --target died --set min-category-count=5 --out run
+```
+
 A setting has the same name wherever it is given:
 
 | Where | How |

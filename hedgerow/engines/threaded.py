@@ -1,7 +1,8 @@
 """The embedded grid on several cores, for simulated sites whose tables are large enough to gain by it.
 
 The sites still take turns, since they share tables and results. But a site steps aside while it computes a payload of
-`moments` or adapts the model, which is most of a large run. docs/benchmarks/speed.md has what that gains.
+`moments` or adapts the model, which is most of a large run. The function behind such a payload must therefore change
+nothing that sites share, such as a global random state.
 """
 
 from collections.abc import Iterable, Iterator

@@ -2,6 +2,8 @@
 
 That process, the template, has one thread and no connection, and never reads a request: a worker gets its own socket.
 So no table, key or message can pass from one worker to the next, and the template's memory stays as it is.
+
+Every worker starts as a copy of it. So a secret must come from `secrets`, and never from a generator made on import.
 """
 
 import ctypes

@@ -45,6 +45,9 @@ class Site:
     is replayed from the start on every message, so what is costly belongs in `once`, `shared`, `cached` or a callable
     payload.
 
+    A simulation's noise follows from the seed and an exchange's place, so make the same calls however the rows are
+    split. Eigenvectors differ between processors, so nothing that is exchanged may depend on their signs or ties.
+
     Attributes
     ----------
     name, index, count
@@ -208,7 +211,8 @@ class Site:
         """Call a function, and in later replays give its result without calling it.
 
         The function may exchange. Once it has returned, the journal drops those exchanges and keeps only the result,
-        which must therefore be something that `record` allows.
+        which must therefore be something that `record` allows. Import its records outside the function, or a new
+        process cannot read them.
         """
         return function(*arguments)
 

@@ -1,4 +1,17 @@
-"""The interface behind which lies everything that depends on what a target is."""
+"""The interface behind which lies everything that depends on what a target is.
+
+To add a kind of outcome, as `tests/outcomes/toy.py` does:
+
+1. Write a stored record that describes one target.
+2. Subclass `OutcomeKind`, and `Scorer` from `scorer.py`. The report's tables follow from the kind's `formats`, and
+   plots of its own go in `report/sections/scores.py`.
+3. Add an instance to `KINDS`. Users choose it with `--outcome NAME`.
+4. Write a method whose `Method` lists the kind in `outcomes`, and whose predictor defines `predict`. Its
+   `local_baseline` must take the kind too, or the report cannot say whether joining paid.
+
+If one score for each row is enough to predict the kind, subclass `RegressionKind` instead, and add the kind's name to
+`REGRESSION_OUTCOMES`. `rvfl` and `glm` can then fit it, and each site adapts the model.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence

@@ -2,6 +2,10 @@
 
 A migration rewrites a model's JSON skeleton, in place, from one format to the next. It runs after the checksum has been
 verified and before any record is built. A setting that was added since gets the value that keeps the old behaviour.
+
+To change a stored record, or to add a setting whose default is not what older models did, raise `FORMAT` and add a
+migration. To remove a setting, add it to `REMOVED_KEYS`. Migrations rewrite only models, so the first change to an
+adaptation's records must also migrate them in `run_folder/adaptations.py`.
 """
 
 from collections.abc import Callable
