@@ -1,5 +1,6 @@
 """`hedgerow predict` and `embed`, which apply a saved model to one file and send nothing."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -33,6 +34,8 @@ Columns = Annotated[str | None, _option("A,B,C", "The column names, if FILE has 
 FileKeys = Annotated[
     Many, _option("KEY=VALUE", "date-order, decimal-mark, sheet, encoding or optional-columns.", "--set")
 ]
+
+_LONGEST_HEADER = 2**22  # bytes
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,7 @@ def predict(
 
     source = InputFile(file, missing, recode, columns, keys, real)
     source.check_out(out)
+    _keep_other_tables(out, FLAG)
     model = load(folder)
     if threshold is not None and not model.takes_threshold:
         raise BadInput("--threshold needs a target with two classes, and this model has none. Leave it out.")
@@ -180,6 +184,7 @@ def embed(
 
     source = InputFile(file, missing, recode, columns, keys, real)
     source.check_out(out)
+    _keep_other_tables(out, r"embedding_\d+")
     model = load(folder)
     predictor = model.joint.predictor  # an adaptation leaves the encoder alone
     if not isinstance(predictor, TabFedSLPredictor):
@@ -197,3 +202,19 @@ def embed(
     write_csv(parts(), out)
     warn(inspect(model.schema, rows, table).warnings)
     print(f"Model {model.model_id} embedded {len(rows):,} rows, now in {out}.")
+
+
+def _keep_other_tables(out: Path, last_column: str) -> None:
+    """Refuse to replace a table unless this command wrote it, which the pattern of its last column's name shows."""
+    from hedgerow.data.read.formats import open_bytes
+
+    if not out.is_file():
+        return
+    try:
+        with open_bytes(out) as stream:
+            start = stream.read(_LONGEST_HEADER)
+    except (OSError, EOFError) as error:
+        raise BadInput(f"--out is {out}, which exists and cannot be read. Choose another name.") from error
+    header = re.sub(rb'"[^"]*"', b"", start).partition(b"\n")[0]  # a quoted name may hold a line break
+    if start and not re.search(rf",{last_column}\r?$".encode(), header):
+        raise BadInput(f"--out is {out}, which holds a table of another kind. Choose another name, or delete it.")

@@ -143,6 +143,17 @@ def test_a_refusal_names_its_cause_and_writes_nothing(predict, content, options,
     assert [path.name for path in Path().iterdir()] == ["new.csv"]
 
 
+def test_out_replaces_earlier_predictions_and_no_other_table(predict):
+    Path("out.csv").touch()
+    for rows in (5, 7):
+        assert len(predict(patients(rows).assign(**{"a note\non two lines": 1}))[0]) == rows
+    table = patients(9).to_csv(index=False)
+    Path("out.csv").write_text(table)
+    status, said = predict(patients(5))
+    assert (status, Path("out.csv").read_text()) == (2, table)
+    assert "table of another kind" in said
+
+
 def test_a_threshold_needs_two_classes(predict):
     status, said = predict(patients(5), "--threshold", 0.4, model="multi-class")
     assert status == 2

@@ -46,6 +46,15 @@ def test_embed_keeps_each_row_as_typed_beside_its_embedding(folder, tmp_path):
     np.testing.assert_allclose(written[UNITS], expected, atol=1e-6)
 
 
+def test_embed_replaces_its_own_output_and_no_other_table(folder, tmp_path):
+    for name in ("new.csv", "north.csv"):
+        patients(5).to_csv(tmp_path / name, index=False)
+    for _ in range(2):
+        embed(folder, tmp_path / "new.csv", tmp_path / "out.csv.gz")
+    with pytest.raises(BadInput, match="table of another kind"):
+        embed(folder, tmp_path / "new.csv", tmp_path / "north.csv")
+
+
 @pytest.mark.parametrize(
     ("keys", "dropped", "out", "message"),
     [
