@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from benchmarks.studies import ALIKE, FUTILE, USEFUL, Study, shared_slopes
 from hedgerow.engines.embedded import run_as_deployed, train
 from hedgerow.jobs.results import Comparison, Difference, Joining, ScoreSheet
 from hedgerow.jobs.validation.joining import judge_at_home, overall_verdict
@@ -16,6 +15,7 @@ from hedgerow.outcomes import KINDS
 from hedgerow.outcomes.classes import bends
 from hedgerow.report import tables, wording
 from hedgerow.report.cautions import cautions, miscalibrated_sites
+from tests.jobs.joining_studies import ALIKE, FUTILE, USEFUL, Study, shared_slopes
 from tests.support import patients, site_configs
 
 KEYS = {"target": "y", "method": "glm"}
