@@ -9,6 +9,8 @@ A site looks for patterns that are *common*: a combination that holds one of the
 the relations by adding up random mixtures of their common patterns, which show their span and no count. A relation that
 involves the new run is harmless if it holds nobody at all, as when two runs read the same rows.
 
+A site can subtract its own rows, and so has more relations: those that hold no *other* site's common pattern.
+
 The arithmetic is modulo a prime, so that it is exact.
 """
 
@@ -21,19 +23,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pandas.util import hash_array
 
-from hedgerow.disclosure.floor import Floor
+from hedgerow.disclosure.floor import Floor, count_units
 from hedgerow.disclosure.readings import Hashes, Reading, renamed_as
 from hedgerow.storage.records import AnyArray, Booleans, Integers, record
 
-FEWEST_PEOPLE = 5
-BUCKETS = 8191  # of the hashed tables in which the sites count people, with noise
+FEWEST_PEOPLE, FEWEST_APART = 5, 3  # in all, and without any one site
 
 _PRIME = 2**31 - 1
 _MOST_MULTIPLES = 2**12  # of the prime, added so that the size of a total does not show how many sites add to it
 _CHANCES = 10  # noise lets four people pass for many once in 40 times this
-_LARGEST_SQUARE = 30  # beside a larger crowd, the margin for the noise is small
 
 
 class RowSet(NamedTuple):
@@ -44,98 +43,135 @@ class RowSet(NamedTuple):
     subgroup: int = -1
 
 
-@dataclass(frozen=True)
-class Patterns:
-    """The distinct patterns of one column at one site.
-
-    Attributes
-    ----------
-    common
-        Patterns that span all the common ones, one in each row.
-    rare, holders
-        The other patterns, each once for every person who has it, and those people.
-    """
-
-    common: Integers
-    rare: Integers
-    holders: Integers
-
-    def with_common(self, people: Integers) -> "Patterns":
-        """Take the patterns of these people as common, since many others in the network differ as they do."""
-        is_common = np.isin(self.holders, people)
-        common = _basis(np.vstack([self.common, self.rare[is_common]]))
-        return Patterns(common, self.rare[~is_common], self.holders[~is_common])
-
-    def mixed(self) -> Integers:
-        """Make a square of random combinations of the common patterns. In a sum of these, only their span shows."""
-        rng, size = np.random.default_rng(secrets.randbits(128)), self.common.shape[1]
-        mixture = rng.integers(_PRIME, size=(size, len(self.common))) @ self.common % _PRIME
-        return np.asarray(mixture + _PRIME * rng.integers(_MOST_MULTIPLES, size=mixture.shape))
-
-    def residues(self, combinations: Integers) -> Integers:
-        """Say how often each combination, one in each column, holds each rare pattern."""
-        return np.asarray(self.rare @ combinations % _PRIME)
-
-
 @record
 class Relations:
-    """The combinations that hold no common pattern, one in each column.
+    """The combinations that hold no common pattern.
 
     Attributes
     ----------
-    every
-        A basis of them all.
     new
-        Those that give a set of a new run from the sets of other runs.
+        Those that give a set of a new run from the sets of other runs, one in each column.
     adds
         Whether a new run has a set that no relation gives.
     """
 
-    every: Integers
     new: Integers
     adds: bool
 
 
 @dataclass(frozen=True)
+class Patterns:
+    """The patterns of one column at one site.
+
+    Attributes
+    ----------
+    common
+        Patterns that span all the common ones, one in each row.
+    listed, holders
+        Every pattern, once for each person who has it but for no more than a crowd, and those people.
+    """
+
+    common: Integers
+    listed: Integers
+    holders: Integers
+
+    def with_common(self, is_common: Booleans) -> "Patterns":
+        """Take some listed patterns as common, since many others in the network differ as they do."""
+        return Patterns(_basis(np.vstack([self.common, self.listed[is_common]])), self.listed, self.holders)
+
+    def mixed(self, seed: Sequence[int]) -> Integers:
+        """Make a square of random combinations of the common patterns. In a sum of these, only their span shows."""
+        return _mixture(self.common, np.random.default_rng(seed))
+
+    @staticmethod
+    def mixed_relations(span: Integers) -> Integers:
+        """Make such a square of the relations that a span of patterns leaves."""
+        return _mixture(_null_space(span)[0].T, np.random.default_rng(secrets.randbits(128)))
+
+    def hidden(self, exposing: Integers) -> Integers:
+        """Span the patterns that are hidden here: the common ones, and those that no `exposing` relation holds."""
+        return np.vstack([self.common, _null_space(exposing)[0].T])
+
+    def is_held(self, relations: Relations) -> bool:
+        """Say whether a relation that involves a new run holds anyone here."""
+        return bool((self.listed @ relations.new % _PRIME).any())
+
+    def buckets(self, exposing: Integers, size: int) -> Integers:
+        """Give each listed person's bucket, or -1 if no relation holds them. Those who are held alike share one.
+
+        A row of `exposing` is a random relation, so nobody can arrange for two kinds of people to share a bucket.
+        """
+        residues = self.listed @ (exposing[0] % _PRIME) % _PRIME
+        return np.where(residues > 0, residues % size, -1)
+
+    def count(self, exposing: Integers, size: int) -> Integers:
+        """Count the people in each of the `buckets`."""
+        return count_units(self.buckets(exposing, size), size, self.holders.astype(np.uint64))
+
+
+@dataclass(frozen=True)
 class Crowd:
-    """The fewest people that a difference between runs may hold: `FEWEST_PEOPLE`, or the floor if that is higher."""
+    """The fewest people that hide one another.
+
+    Attributes
+    ----------
+    least
+        The fewest in all.
+    apart
+        The fewest that must be left once any one site has subtracted its own, unless nobody is.
+
+    Examples
+    --------
+    Three sites add their `capped` counts up. The people are *spread* if one of the totals reaches its limit.
+
+    >>> crowd = Crowd.of(3)
+    >>> def is_spread(*counts):
+    ...     return bool((sum(crowd.capped(np.array([each]), 3) for each in counts) >= crowd.limits).any())
+    >>> is_spread(40, 1, 1), is_spread(40, 2, 1), is_spread(2, 2, 1), is_spread(2, 1, 1)
+    (False, True, True, False)
+    """
 
     least: int
+    apart: int = FEWEST_APART
 
     @classmethod
     def of(cls, *floors: int) -> "Crowd":
         """Make the crowd that satisfies all these floors."""
-        return cls(max(FEWEST_PEOPLE, *floors))
+        return cls(max(FEWEST_PEOPLE, *floors), max(FEWEST_APART, *floors))
+
+    def is_whole(self, counts: AnyArray) -> Booleans:
+        """Say which of one site's counts are a crowd by themselves."""
+        return np.asarray(counts >= self.least)
+
+    def is_thin(self, counts: Integers) -> Booleans:
+        """Say which of one site's counts are of somebody, and yet no crowd by themselves."""
+        return (counts > 0) & ~self.is_whole(counts)
+
+    def as_counts(self, are_crowds: Booleans) -> Integers:
+        """Give the fewest people that each of some sets holds, if it is known only which are crowds."""
+        return self.least * are_crowds.astype(np.int64)
+
+    @property
+    def limits(self) -> Integers:
+        """What each total of `capped` counts must reach. No site adds more than the cap, so the rest is the others'."""
+        return np.maximum(self._caps + self.apart, self.least)
+
+    def capped(self, counts: Integers, sites: int) -> Integers:
+        """Give each of a site's counts under a few caps. Two sites read each other's, so they leave small ones out."""
+        return np.minimum((counts * (sites > 2 or counts >= self.apart))[:, None], self._caps).ravel()
+
+    @property
+    def _caps(self) -> Integers:
+        return np.unique(np.minimum(2 ** np.arange(self.apart.bit_length() + 1), self.apart))
 
     def is_reached(self, counts: AnyArray, noise: float) -> Booleans:
         """Say which noisy counts of people show a crowd."""
         return Floor(self.least).is_large(counts, noise, _CHANCES)
 
-    def is_likely(self, counts: AnyArray, noise: float) -> Booleans:
-        """Say which noisy counts do not show a crowd, but lie a standard deviation above one."""
-        is_above = (counts >= self.least + noise) & (self.least <= _LARGEST_SQUARE)
-        return np.asarray(is_above & ~self.is_reached(counts, noise))
-
-    def squares(self, counts: Integers) -> Integers:
-        """Make a random square for each of a site's counts, with that rank or with the full one of a crowd.
-
-        Ranks add up over the sites. So the total shows a count under the crowd's size, and nothing of a larger one.
-        """
-        rng, shape = np.random.default_rng(secrets.randbits(128)), (len(counts), self.least, self.least)
-        squares = np.zeros(shape, np.int64)
-        for person in range(self.least):
-            left, right = rng.integers(_PRIME, size=(2, *shape[:2])) * (person < counts)[:, None]
-            squares = (squares + left[:, :, None] * right[:, None, :]) % _PRIME
-        return np.asarray(squares + _PRIME * rng.integers(_MOST_MULTIPLES, size=shape))
-
-    def is_filled(self, squares: Integers) -> Booleans:
-        """Say which totals of the sites' `squares` are of a crowd. Fewer people never pass."""
-        return np.array([len(_reduced(square)[1]) == self.least for square in squares])
-
     def vouch(self, counts: Integers, noise: float) -> Integers:
         """Raise a site's counts that are a crowd by themselves, so that noise does not hide it."""
         enough = 2 * Floor(self.least).threshold(noise, _CHANCES)
-        return np.where(counts >= self.least, int(enough), counts)
+        return np.where(self.is_whole(counts), int(enough), counts)
 
     def patterns(
         self, readings: Sequence[Reading], sets: Sequence[RowSet], people: Integers, columns: Sequence[str]
@@ -172,12 +208,15 @@ class Crowd:
             return found[key]
 
         everyone = np.ones(len(people), bool)
-        return [of([everyone] * len(readings)), *map(of, _aspects(readings, columns))]
+        rows: list[AnyArray | None] = [everyone if reading.counts_rows else None for reading in readings]
+        return [of(rows), *map(of, _aspects(readings, columns))]
 
     def _sorted_out(self, patterns: Integers, pattern_of: Integers, holders: Integers) -> Patterns:
         """Tell the common patterns from the rare. `pattern_of` and `holders` list who has which, each pair once."""
         is_frequent = np.bincount(pattern_of, minlength=len(patterns)) >= self.least
         frequent = _basis(patterns[is_frequent])
+        is_listed = pd.Series(pattern_of).groupby(pattern_of).cumcount().to_numpy() < self.least
+        listed = patterns[pattern_of[is_listed]], holders[is_listed]
         residues = patterns @ _null_space(frequent)[0] % _PRIME
         is_open = np.asarray(residues.any(axis=1))[pattern_of]
         pattern_of, holders = pattern_of[is_open], holders[is_open]
@@ -188,22 +227,22 @@ class Crowd:
             spanning = _reduced(residues[pattern_of[is_left]].T)[1]
             is_left &= ~np.isin(holders, holders[is_left][spanning])
         common = _basis(np.vstack([frequent, patterns[pattern_of[is_left]]]))
-        return Patterns(common, patterns[pattern_of[~is_left]], holders[~is_left])
+        return Patterns(common, *listed)
 
 
-def relations_of(span: Integers, sets: Sequence[RowSet], first_new: int, counts_rows: bool = False) -> Relations:
+def relations_of(span: Integers, counts_rows: bool, sets: Sequence[RowSet], first_new: int) -> Relations:
     """Work out the relations between the sets.
 
     Parameters
     ----------
     span
         The common patterns, or any combinations of them that have the same span.
+    counts_rows
+        Whether the patterns are of the rows themselves. A new run of few rows is then a relation by itself.
     sets
         The sets, those of the new runs last. A new set is expressed by the earliest ones that give it.
     first_new
         The place of the first run that has not yet been let pass.
-    counts_rows
-        Whether the patterns are of the rows themselves. A new run of few rows is then a relation by itself.
     """
     runs = np.array([each.run for each in sets])
     # What one run's sets give among themselves, such as a subgroup that is too small, is for that run to hide.
@@ -217,27 +256,7 @@ def relations_of(span: Integers, sets: Sequence[RowSet], first_new: int, counts_
     every = np.zeros((len(sets), len(free)), np.int64)
     every[used] = basis
     is_new = runs[used[free]] >= first_new
-    return Relations(every, every[:, is_new], bool(is_new.sum() < (runs[used] >= first_new).sum()))
-
-
-def singles_out(patterns: Sequence[Patterns], relations: Sequence[Relations]) -> bool:
-    """Say whether a relation that involves a new run holds anyone at this site."""
-    return any(own.residues(each.new).any() for own, each in zip(patterns, relations, strict=True))
-
-
-def buckets_of(patterns: Sequence[Patterns], relations: Sequence[Relations]) -> tuple[Integers, Integers]:
-    """Give the people whom any relation holds, and a bucket for each. Those whom all relations hold alike share one."""
-    marks = []
-    for place, (own, each) in enumerate(zip(patterns, relations, strict=True)):
-        residues = own.residues(each.every)
-        is_held = residues.any(axis=1)
-        mark = np.full(is_held.sum(), place, np.uint64)
-        for residue in residues[is_held].T:
-            mark = hash_array(hash_array(mark) + residue.astype(np.uint64))
-        marks.append(np.column_stack([own.holders[is_held], (mark % _PRIME).astype(np.int64)]))
-    distinct = np.unique(np.vstack(marks), axis=0)
-    people, person_of = np.unique(distinct[:, 0], return_inverse=True)
-    return people, np.bincount(person_of, distinct[:, 1] % BUCKETS, len(people)).astype(np.int64) % BUCKETS
+    return Relations(every[:, is_new], bool(is_new.sum() < (runs[used] >= first_new).sum()))
 
 
 def _aspects(readings: Sequence[Reading], columns: Sequence[str]) -> Iterator[list[AnyArray | None]]:
@@ -306,6 +325,14 @@ def _members(reading: Reading, row_set: RowSet, rows: Integers) -> Booleans:
 def _crossed(first: Integers, second: NDArray[Any]) -> Integers:
     """Number the distinct pairs of two codes from 0."""
     return np.asarray(pd.factorize(first * (int(second.max(initial=0)) + 1) + second)[0])
+
+
+def _mixture(vectors: Integers, rng: np.random.Generator) -> Integers:
+    """Make a square of random combinations of some vectors. They are multiplied in halves, or would overflow."""
+    size = vectors.shape[1]
+    weights, (high, low) = rng.integers(_PRIME, size=(size, len(vectors))), np.divmod(vectors, 2**16)
+    mixture = ((weights @ high % _PRIME) * 2**16 + weights @ low) % _PRIME
+    return np.asarray(mixture + _PRIME * rng.integers(_MOST_MULTIPLES, size=mixture.shape))
 
 
 def _reduced(matrix: Integers) -> tuple[Integers, list[int]]:

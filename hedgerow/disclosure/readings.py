@@ -41,6 +41,8 @@ class Reading:
         For each of its criteria that sets levels apart, the file's own name for the column and the rows that meet it.
     counted
         The file's own names for the columns whose levels its result counts, or has sums by.
+    counts_rows
+        Whether its number of rows could tell something beside the new run's.
     """
 
     rows: Booleans
@@ -49,6 +51,7 @@ class Reading:
     has_values: bool = True
     levels: tuple[tuple[str, Booleans], ...] = ()
     counted: tuple[str, ...] = ()
+    counts_rows: bool = True
 
     def within(self, other: "Reading", level: int) -> Integers:
         """Give a division whose one subgroup is a level that the other run names. It is empty unless it is counted."""

@@ -1,7 +1,7 @@
-"""Show that people who are few at each site are a crowd in all, without giving the number of those who are not.
+"""Tell whether some people are enough to hide each of them, even from a site that subtracts its own.
 
-A noisy count settles most cases. It must lie well above the crowd's size, so alone it would often miss twice as many.
-Where it is a little above that size, which one or two people hardly ever make it, the sites ask exactly.
+They are if they are *spread*: a crowd in all, and enough without any one site (`Crowd` in `disclosure/differences.py`).
+A site's own people are also hidden if they are a crowd by themselves. Every stop counts people by this rule.
 """
 
 from collections.abc import Callable
@@ -9,39 +9,37 @@ from collections.abc import Callable
 import numpy as np
 
 from hedgerow.disclosure.differences import Crowd
-from hedgerow.exchange.releases import Release
+from hedgerow.exchange.comparisons import count_reached
 from hedgerow.exchange.site import Site
 from hedgerow.storage.records import Booleans, Integers
 
 
-def crowds_among(site: Site, crowd: Crowd, counts: Integers, noise: float, own: Callable[[], Integers]) -> Booleans:
-    """Say which counts of people are of a crowd. It takes one round if the noise leaves any in doubt.
+def are_spread(site: Site, crowd: Crowd, tag: str, size: int, own: Callable[[], Integers]) -> Booleans:
+    """Say which sets of people are spread, by a secret comparison of three rounds. Of the others it shows nothing.
 
     Parameters
     ----------
     site, crowd
         This site, and the fewest people that are enough.
-    counts, noise
-        The network's noisy counts, and the standard deviation of their noise.
+    tag, size
+        A few words for the ledger, and the number of sets.
     own
-        Gives this site's exact terms of them.
+        Gives this site's people in each set.
     """
-    are_crowds, doubtful = crowd.is_reached(counts, noise), np.flatnonzero(crowd.is_likely(counts, noise))
-    if len(doubtful):
-        release = Release("whether they are enough", "counts", exact="a count up to the floor, if it is likely reached")
-        are_crowds[doubtful] = crowd.is_filled(site.sum(release, lambda: crowd.squares(own()[doubtful])))
-    return are_crowds
+    if site.count == 1:
+        return crowd.is_whole(own())
+    limits = np.tile(crowd.limits, size)[:, None]
+    most = max(site.count * crowd.apart, int(crowd.limits.max()))
+    bundles = np.full(size, len(crowd.limits))
+    return count_reached(site, tag, lambda: crowd.capped(own(), site.count), limits, bundles, "counts", most) > 0
 
 
-def are_few(site: Site, crowd: Crowd, own: Callable[[], Integers], own_flags: Callable[[], Booleans]) -> Booleans:
-    """Say which counts of people are flagged at some site, and are not shown to be a crowd, in a round or two."""
-    release = Release("people whom an option picks out", "counts", per_row=1)
-    noise = site.noise(release)
+def are_few(site: Site, crowd: Crowd, own: Callable[[], Integers], size: int | None = None) -> Booleans:
+    """Say which sets of people hold somebody who is not hidden, in up to four rounds. An empty set passes.
 
-    def own_counts() -> Integers:
-        return crowd.vouch(own(), noise)
-
-    counts, is_used = site.together(
-        lambda: site.sum(release, own_counts), lambda: site.anywhere("options that pick people out", own_flags)
-    )
-    return np.asarray(is_used & ~crowds_among(site, crowd, counts, noise, own_counts))
+    `own` gives this site's people in each set. Without a `size`, it is called on every replay to find their number.
+    """
+    is_spread = are_spread(site, crowd, "whether people are enough", len(own()) if size is None else size, own)
+    if is_spread.all():
+        return ~is_spread
+    return site.anywhere("people who are too few", lambda: crowd.is_thin(own()) & ~is_spread)

@@ -3,52 +3,43 @@
 Each deployed site remembers how its runs read its rows (`node/memory.py`). Before a run's first statistic:
 
 1. Each site notes how this run reads its rows, and the sites tell each other which runs they remember.
-2. They add up the spans of their common patterns, which give the relations between the runs' totals
-   (`disclosure/differences.py`).
-3. They learn whether a relation holds anyone at any site, but not at which, nor how many. If not, the run passes.
-4. Otherwise a count may show that those people, though few at each site, are many in all (`crowds.py`). Steps 2 and 3
-   are then taken again with them as common. If people are still left, the run stops.
-
-Before step 2, a run is stopped in the same way if its own options pick out a few people (`marks.py`), or if a
-derived column does (`parts.py`), or if a subgroup's curve would be a few people's follow-up.
+2. The run is stopped if its own options pick out a few people (`marks.py`), or if a derived column does (`parts.py`),
+   or if a subgroup's curve would be a few people's follow-up.
+3. It is stopped if its totals and the earlier runs' can be combined to leave a few people (`between_runs.py`).
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Protocol
 
 import numpy as np
 
-from hedgerow.data.cells import MOST_CODES
+from hedgerow.data.cells import MOST_CODES, name_key
 from hedgerow.data.criteria import criteria_of
 from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
-from hedgerow.disclosure.differences import (
-    BUCKETS,
-    Crowd,
-    Patterns,
-    Relations,
-    RowSet,
-    buckets_of,
-    relations_of,
-    singles_out,
-)
+from hedgerow.disclosure.differences import Crowd, Patterns, Relations, RowSet, relations_of
 from hedgerow.disclosure.floor import count_units
 from hedgerow.disclosure.readings import Reading, hashes_of
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
+from hedgerow.jobs.between_runs import Search
 from hedgerow.jobs.contributors import Contribution
-from hedgerow.jobs.crowds import crowds_among
+from hedgerow.jobs.crowds import are_few
+from hedgerow.jobs.inclusion import units_among
 from hedgerow.jobs.marks import Marks, columns_with_tiny_subgroups
 from hedgerow.jobs.parts import FEWEST_WEIGHED, Parts
 from hedgerow.jobs.row_layout import shows_frequencies
 from hedgerow.jobs.subgroups import by_columns
 from hedgerow.storage.records import Booleans, Integers, record
 
-_MOST_PASSES = 3  # of steps 2 and 3
-_MOST_SUBGROUPS = 200  # of earlier runs, the latest first. A site's message grows with the square of their number.
+MOST_SETS = 400  # of rows, in one comparison. A site's message grows with the square of their number.
+PEOPLE_PER_COLUMN = 2  # between two regressions. With one for each term, a fit to them alone would pass through each.
+
+_MOST_SUBGROUPS = 200  # of one column
+_BUCKETS = 8191  # of the hashed tables in which the sites count the people with each value
 _APPROVAL = (
     "Or ask every site to approve this risk, which `hedgerow site pending` shows there, and then start the run again."
 )
@@ -74,6 +65,10 @@ class RememberedRun:
         A digest of what it asks about the people whom its options may pick out, if it has such options.
     levels
         How many of its criteria set levels apart. Another run that counts that column has totals of those rows too.
+    choice
+        A digest of the options by which it chooses and reads its rows.
+    regressors, imputes
+        How many columns it reads if it is a regression with estimates, or else 0, and whether it imputes them.
     has_passed, has_sent
         Whether it was let pass, and whether it has since sent exact totals of the values in its columns.
     """
@@ -87,6 +82,9 @@ class RememberedRun:
     kind: str
     question: str
     levels: int
+    choice: str
+    regressors: int
+    imputes: bool
     has_passed: bool = False
     has_sent: bool = False
 
@@ -107,6 +105,8 @@ class Recollection:
         Whether the site's people have approved the risk, or its policy does.
     waits
         Whether this run has been stopped before without being approved, or too many others await an answer.
+    is_full
+        Whether its memory has outgrown its room on the disk.
     """
 
     this: RememberedRun
@@ -115,6 +115,7 @@ class Recollection:
     repeats: tuple[str, ...]
     accepts: bool
     waits: bool
+    is_full: bool
 
 
 class Memory(Protocol):
@@ -150,8 +151,13 @@ class Memory(Protocol):
     def recall(self) -> Recollection:
         """Say what the site remembers."""
 
-    def readings(self, keys: Sequence[str], table: Table, columns: Sequence[str]) -> tuple[list[Reading], Integers]:
-        """Give these runs' readings of these columns of the table, and the number of each row's person."""
+    def readings(
+        self, keys: Sequence[str], table: Table, columns: Sequence[str]
+    ) -> tuple[list[Reading], Integers, Integers]:
+        """Give these runs' readings of these columns, each row's person, and the places of the file's rows."""
+
+    def forget(self, keys: Sequence[str]) -> None:
+        """Forget these runs, for good."""
 
     def let_pass(self, adds: bool, has_own_tables: bool) -> None:
         """Note that the run goes on. One that `adds` nothing to what earlier ones read need not be remembered."""
@@ -176,9 +182,9 @@ def compare_with_earlier(
 ) -> bool:
     """Remember how this run reads the site's rows, and stop it if it would single people out beside earlier runs.
 
-    It takes one round if the run is the first or repeats another, and usually three otherwise. `--by` or a limit in
-    `--where` adds one, and so do options that may pick people out. `--derive` adds two. Sites whose policies all accept
-    the risk only remember the run, which takes none.
+    It takes one round if the run is the first or repeats another, and usually four otherwise. `--by` or a limit in
+    `--where` adds one, and options that may pick people out add three or four, as `--derive` does. Sites whose policies
+    all accept the risk only remember the run, which takes none.
 
     Parameters
     ----------
@@ -210,9 +216,16 @@ def compare_with_earlier(
     marks = Marks.of(table, list(columns), memory.is_exact)
     by = by_columns(table) if is_compared and memory.is_exact else []
     large, levels = site.together(
-        lambda: site.once(_large_subgroups, site, table, rows, by, crowd) if by else [],
+        lambda: site.once(_large_values, site, table, by, crowd, lambda _: rows) if by else [],
         lambda: site.once(_criteria_of_levels, site, table, is_compared),
     )
+
+    crowded = [name for name, own in zip(by, large, strict=True) if len(own) > _MOST_SUBGROUPS]
+    if crowded:  # Comparing them would take gigabytes.
+        raise BadInput(
+            f"--by {listing(crowded)} has too many values to make subgroups. Join them with --recode, or choose the "
+            "rows of each with --where."
+        )
 
     def subgroups() -> list[tuple[Integers, int]]:
         return [(_places_among(own, _buckets(table, name)), len(own)) for name, own in zip(by, large, strict=True)]
@@ -229,7 +242,7 @@ def compare_with_earlier(
         return False
 
     said = _recollections(site, memory)
-    comparison = _Comparison(site, memory, crowd, said, table, columns)
+    comparison = _Comparison(site, memory, crowd, said, table, rows, columns)
     repeated = [run for run in comparison.runs if all(run.key in each.repeats for each in said.values())]
     is_new_question = marks.question not in {"", *(run.question for run in comparison.runs if run.has_passed)}
     has_own_risks = table.settings.derive or table.settings.frequency_weight or (by and follow_ups)
@@ -239,6 +252,8 @@ def compare_with_earlier(
         adds, withholds = True, False
     elif all(each.accepts for each in said.values()):
         adds, withholds = True, len(comparison.with_own_tables) > 1
+        if comparison.is_full:
+            site.once(memory.forget, comparison.older_half)
     elif any(each.waits for each in said.values()):
         memory.stop("")
         raise BadInput(
@@ -246,6 +261,7 @@ def compare_with_earlier(
             f"other runs. {_WAY_OUT}"
         )
     else:
+        comparison.judge_room()
         if table.settings.frequency_weight:
             comparison.judge_frequencies()
         if is_new_question:
@@ -307,23 +323,22 @@ def _recollections(site: Site, memory: Memory) -> dict[str, Recollection]:
     return said
 
 
-def _large_subgroups(site: Site, table: Table, rows: Booleans, by: list[str], crowd: Crowd) -> list[Integers]:
-    """Give the buckets of each `--by` column's values that many people hold, in one exchange."""
+def _large_values(
+    site: Site, table: Table, columns: Sequence[str], crowd: Crowd, rows: Callable[[str], Booleans]
+) -> list[Integers]:
+    """Give the buckets of each column's values that many people hold, among its `rows`. It takes one exchange."""
     release = Release("subgroups to remember", "counts", per_row=1)
     noise = site.noise(release)
 
     def own_counts() -> Integers:
-        counts = [count_units(np.where(rows, _buckets(table, name), -1), BUCKETS, groups_of(table)) for name in by]
-        return crowd.vouch(np.array(counts), noise)
+        codes = (np.where(rows(name), _buckets(table, name), -1) for name in columns)
+        return crowd.vouch(np.array([count_units(own, _BUCKETS, groups_of(table)) for own in codes]), noise)
 
-    large = [np.flatnonzero(crowd.is_reached(counts, noise)) for counts in site.sum(release, own_counts)]
-    crowded = [name for name, own in zip(by, large, strict=True) if len(own) > _MOST_SUBGROUPS]
-    if crowded:  # Comparing them would take gigabytes, and remembering them would push out all the earlier subgroups.
-        raise BadInput(
-            f"--by {listing(crowded)} has too many values to make subgroups. Join them with --recode, or choose the "
-            "rows of each with --where."
-        )
-    return large
+    return [np.flatnonzero(crowd.is_reached(counts, noise)) for counts in site.sum(release, own_counts)]
+
+
+def _has_levels(table: Table, name: str) -> bool:
+    return len(np.unique(hashes_of(table.whole()[name]))) <= MOST_CODES + 1
 
 
 def _criteria_of_levels(site: Site, table: Table, is_compared: bool) -> list[int]:
@@ -332,15 +347,19 @@ def _criteria_of_levels(site: Site, table: Table, is_compared: bool) -> list[int
     is_level = np.array([each.is_equality for each in criteria], bool)
 
     def are_measurements() -> Booleans:
-        return np.array([len(np.unique(hashes_of(table.whole()[each.column]))) > MOST_CODES + 1 for each in criteria])
+        return np.array([not _has_levels(table, each.column) for each in criteria])
 
     if is_compared and not is_level.all():
         is_level |= ~site.anywhere("limits on measurements", are_measurements)
     return [int(place) for place in np.flatnonzero(is_level)]
 
 
+def _few(crowd: Crowd) -> str:
+    return f"which means fewer than {crowd.least} in all or fewer than {crowd.apart} outside one site"
+
+
 def _buckets(table: Table, name: str) -> Integers:
-    return np.asarray(hashes_of(table[name]) % BUCKETS, np.int64)
+    return np.asarray(hashes_of(table[name]) % _BUCKETS, np.int64)
 
 
 def _places_among(large: Integers, buckets: Integers) -> Integers:
@@ -349,30 +368,33 @@ def _places_among(large: Integers, buckets: Integers) -> Integers:
 
 @dataclass
 class _Comparison:
-    """Steps 2 to 4, at one site. `said` is every site's recollection."""
+    """Steps 2 and 3, at one site. `said` is every site's recollection, and `rows` are those that the run sums."""
 
     site: Site
     memory: Memory
     crowd: Crowd
     said: dict[str, Recollection]
     table: Table
+    rows: Booleans
     columns: Sequence[str]
 
     @cached_property
     def runs(self) -> list[RememberedRun]:
-        """The runs to compare: those that have passed, the latest first, then any that begin just now, then this one.
+        """The runs to compare: those that have passed, then any that begin just now, then this one.
 
-        So a run that reads what the last approved one did is expressed by that one, and is no new risk.
+        Of the first, those that chose their rows as this one does come first, and then the latest. So a run that reads
+        what an approved one did is expressed by that one, and is no new risk.
         """
+        this = self.said[self.site.name].this
         known: dict[str, RememberedRun] = {}
         for run in (run for each in self.said.values() for run in each.others):
             if run.has_passed > known.setdefault(run.key, run).has_passed:
                 known[run.key] = run
         void = {key for each in self.said.values() for key in each.void}
         passed = [run for run in known.values() if run.has_passed and run.key not in void]
-        passed.sort(key=lambda run: (bool(self._absent(run)), -run.at))
+        passed.sort(key=lambda run: (bool(self._absent(run)), run.choice != this.choice, -run.at))
         beginning = [run for run in known.values() if not run.has_passed and not self._absent(run)]
-        return [*passed, *beginning, self.said[self.site.name].this]
+        return [*passed, *beginning, this]
 
     @property
     def with_own_tables(self) -> list[int]:
@@ -382,13 +404,11 @@ class _Comparison:
     @cached_property
     def sets(self) -> list[RowSet]:
         """The sets of rows that the runs have totals of."""
-        sets, room = [], _MOST_SUBGROUPS
+        sets = []
         for place, run in enumerate(self.runs):
             sets.append(RowSet(place))
             for division, size in enumerate(run.subgroups):
-                room -= size if run.has_passed else 0
-                if room >= 0 or not run.has_passed:
-                    sets += [RowSet(place, division, subgroup) for subgroup in range(size)]
+                sets += [RowSet(place, division, subgroup) for subgroup in range(size)]
         # A level may have only a count. So it comes after the runs and subgroups, which express a set if they can.
         for place, run in enumerate(self.runs):
             sets += [RowSet(place, len(run.subgroups) + each, 0) for each in range(len(self._levels[place]))]
@@ -401,28 +421,104 @@ class _Comparison:
         The earlier runs are divided by this one's levels, and this one by theirs.
         """
         *earlier, this = ([(place, level) for level in range(run.levels)] for place, run in enumerate(self.runs))
-        theirs = [level for own in earlier for level in own][:_MOST_SUBGROUPS]
-        return [*(this if place * len(this) < _MOST_SUBGROUPS else [] for place in range(len(earlier))), theirs]
+        return [*[this] * len(earlier), [level for own in earlier for level in own]]
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the earlier runs are too many to compare this one with, or to keep."""
+        return len(self.runs) > 1 and (len(self.sets) > MOST_SETS or any(each.is_full for each in self.said.values()))
+
+    @property
+    def older_half(self) -> list[str]:
+        """The keys of the oldest runs, which have at least half of the earlier runs' sets."""
+        passed = sorted((run for run in self.runs if run.has_passed), key=lambda run: run.at)
+        sizes = np.array([1 + sum(run.subgroups) + run.levels for run in passed])
+        return [run.key for run, before in zip(passed, sizes.cumsum() - sizes, strict=True) if 2 * before < sizes.sum()]
+
+    def judge_room(self) -> None:
+        """Stop the run if it cannot be compared with every earlier one. No run is forgotten unless that is approved."""
+        if self.is_full:
+            risk = (
+                "The sites remember too many runs to compare this one with. If it goes on, they forget the older half "
+                "of them, and cannot tell who is singled out beside those."
+            )
+            raise self._stop_for(risk, _APPROVAL.replace("Or ask", "Ask"))
 
     def judge(self) -> tuple[bool, bool]:
         """Say whether the run adds to what earlier ones read, and whether own tables are withheld. Or stop it."""
-        common: list[Integers] = []  # the people here whom each pass has shown to be part of a crowd
-        for _ in range(_MOST_PASSES):
-            relations = self.site.once(self._relations, common)
-            involved = self._involved(relations)
-            absent = sorted({name for run in involved for name in self._absent(run)})
-            if absent:
-                raise self._stop(involved, f"would give away the sums of site {listing(absent)}, which is left out")
-            is_risky, withholds, has_crowds, in_crowds = self.site.once(self._look_for_people, relations, common)
-            if not is_risky:
-                # Runs with own tables, or with criteria, are compared in ways that the runs which give them may not be.
-                stands_apart = (self.runs[-1].has_own_tables and not withholds) or bool(self.table.settings.where)
-                is_given = all(run.has_sent for run in involved) and not any(each.adds for each in relations)
-                return stands_apart or not is_given, withholds
-            if not has_crowds:
-                break
-            common.append(in_crowds)
-        raise self._stop(involved, f"would single out a few people, perhaps fewer than {self.crowd.least}")
+        site, patterns = self.site, cache(self._patterns)
+        search = Search(site, self.crowd, self.sets, self._passed(self.runs), patterns, counts_rows=True)
+        found, (withholds,), solves_few = site.together(
+            search.run,
+            lambda: site.anywhere("whether a site's own figures single anyone out", self._own_tables_single_out),
+            lambda: site.once(self._regressions_solve_few),
+        )
+        involved = self._involved(found.relations)
+        absent = sorted({name for run in involved for name in self._absent(run)})
+        if absent:
+            raise self._stop(involved, f"would give away the sums of site {listing(absent)}, which is left out")
+        if found.singles_out:
+            raise self._stop(involved, f"would single out a few people, {_few(self.crowd)}")
+        if solves_few:
+            raise self._stop(
+                [run for run in self.runs[:-1] if run.regressors],
+                "would single out a few people. The regressions differ, in their rows or their imputed cells, by so "
+                "few that a level's or a person's outcome could be solved for",
+            )
+        # Runs with own tables, or with criteria, are compared in ways that the runs which give them may not be.
+        this = self.runs[-1]
+        stands_apart = (this.has_own_tables and not withholds) or bool(self.table.settings.where or this.regressors)
+        is_given = all(run.has_sent for run in involved) and not any(each.adds for each in found.relations)
+        return stands_apart or not is_given, bool(withholds)
+
+    def _regressions_solve_few(self) -> bool:
+        """Say whether two regressions differ by people whose outcomes a fit to just those people would give.
+
+        Their exact products can be subtracted, which leaves a regression of the people between them. So these must
+        outnumber its terms, and make up a crowd in each level that they have. Two imputations differ by the people
+        whose cells are imputed.
+        """
+        site, table, this = self.site, self.table, self.runs[-1]
+        places = [place for place, run in enumerate(self.runs) if run.regressors]
+        runs = [self.runs[place] for place in places]
+        if not this.regressors or len(runs) < 2:
+            return False
+        shared = min(this.regressors, max(run.regressors for run in runs[:-1]))
+        many = Crowd.of(self.crowd.apart, PEOPLE_PER_COLUMN * shared)
+        labels, sets = set(map(name_key, table.settings.label_columns)), list(map(RowSet, range(len(runs))))
+        names = [name for name in self.columns if name in table and name not in labels]
+
+        def patterns(crowd: Crowd, name: str = "", level: int = 0) -> Patterns:
+            """Give those of the runs' rows, or else of the rows with one level, in the runs that read its column."""
+            readings, people, file_rows = self._read
+            is_in = np.ones(len(people), bool)
+            if name:
+                is_in = np.isin(np.arange(len(people)), file_rows[_buckets(table.whole(), name) == level])
+            own = (readings[place] for place in places)
+            parts = [Reading(each.rows & is_in & (not name or name in each.columns), {}) for each in own]
+            return crowd.patterns(parts, sets, people, ())[0]
+
+        def search(crowd: Crowd, found: Callable[[], list[Patterns]]) -> bool:
+            return Search(site, crowd, sets, self._passed(runs), cache(found)).run().singles_out
+
+        def among_levels() -> bool:
+            def rows(name: str) -> Booleans:
+                return self.rows & table.filled(name) & (table[name].dtype.kind == "O" or _has_levels(table, name))
+
+            large = site.once(_large_values, site, table, names, self.crowd, rows) if names else []
+            levels = [(name, level) for name, own in zip(names, large, strict=True) for level in own]
+            return bool(levels) and search(self.crowd, lambda: [patterns(self.crowd, *each) for each in levels])
+
+        def imputed() -> Integers:
+            return np.array([units_among(table, self.rows & ~table.filled(name)) for name in names], np.int64)
+
+        imputes_again = this.imputes and any(run.imputes for run in runs[:-1])
+        found = site.together(
+            lambda: search(many, lambda: [patterns(many)]),
+            among_levels,
+            lambda: imputes_again and are_few(site, many, imputed, len(names)).any(),
+        )
+        return any(found)
 
     def judge_frequencies(self) -> None:
         """Stop the run unless every site's file shows that the weights count people. Ages are whole numbers too."""
@@ -439,8 +535,8 @@ class _Comparison:
         options = self.site.once(marks.options_with_few, self.site, self.crowd)
         if options:
             risk = (
-                f"The option {listing(options, 4)} picks out a few people, perhaps fewer than "
-                f"{self.crowd.least} or nobody, and the run could tell something about them."
+                f"The option {listing(options, 4)} picks out a few people or nobody, {_few(self.crowd)}, and the run "
+                "could tell something about them."
             )
             remedy = "put the rule in their own site.toml"
             if all(option.startswith("--where") for option in options):  # which a site.toml cannot hold
@@ -461,16 +557,15 @@ class _Comparison:
         picks_out, is_in_own_table = self.site.once(parts.judge, self.site, self.crowd, subgroups)
         if picks_out:
             risk = (
-                f"--derive {names} picks out a few people, perhaps fewer than {self.crowd.least} or nobody, or "
-                "else one site: by a comparison or a limit, by a term that is far larger for them than for others, or "
-                "by missing cells."
+                f"--derive {names} picks out a few people or nobody, {_few(self.crowd)}, or else one site: by a "
+                "comparison or a limit, by a term that is far larger for them than for others, or by missing cells."
             )
             way_out = "Check the spelling of its values, move its limits, or leave it out."
             raise self._stop_for(risk, f"{way_out} {_APPROVAL}")
         if self.site.once(parts.weigh_few, self.site, self.crowd):
             risk = (
-                f"--derive {names} has a limit or a condition that sets the measurements of fewer than about "
-                f"{FEWEST_WEIGHED} people apart. An exact total of so few could be solved for each of them."
+                f"--derive {names} has a limit or a condition that sets the measurements of fewer than {FEWEST_WEIGHED} "
+                "people apart, in all or outside one site. An exact total of so few could be solved for each of them."
             )
             raise self._stop_for(risk, f"Move its limits, or use bands from cut. {_APPROVAL}")
         return is_in_own_table
@@ -480,64 +575,38 @@ class _Comparison:
         columns = self.site.once(columns_with_tiny_subgroups, self.site, self.crowd, self.table, subgroups, follow_ups)
         if columns:
             risk = (
-                f"A few people, perhaps fewer than {self.crowd.least}, have a rare value of --by {listing(columns, 4)} "
+                f"A few people, {_few(self.crowd)}, have a rare value of --by {listing(columns, 4)} "
                 "or lack one, and the sites could read their follow-up from the curves' counts."
             )
             way_out = "Join rare values to others with --recode, or leave those rows out with --where."
             raise self._stop_for(risk, f"{way_out} {_APPROVAL}")
 
     @cached_property
-    def _read(self) -> tuple[list[Reading], Integers]:
+    def _read(self) -> tuple[list[Reading], Integers, Integers]:
         return self.memory.readings([run.key for run in self.runs], self.table, self.columns)
 
-    @cached_property
-    def _all_patterns(self) -> list[Patterns]:
-        readings, people = self._read
+    @staticmethod
+    def _passed(runs: Sequence[RememberedRun]) -> int:
+        return sum(run.has_passed for run in runs)
+
+    def _patterns(self) -> list[Patterns]:
+        readings, people, _ = self._read
         divided = [
             replace(own, divisions=(*own.divisions, *(own.within(readings[place], level) for place, level in levels)))
             for own, levels in zip(readings, self._levels, strict=True)
         ]
         return self.crowd.patterns(divided, self.sets, people, self.columns)
 
-    def _patterns(self, common: list[Integers]) -> list[Patterns]:
-        return [each.with_common(np.concatenate(common)) if common else each for each in self._all_patterns]
-
-    def _relations(self, common: list[Integers]) -> list[Relations]:
-        release = Release("how the runs overlap", "counts", exact="only which totals of many people follow from others")
-        spans = self.site.sum(release, lambda: np.array([each.mixed() for each in self._patterns(common)]))
-        first_new = sum(run.has_passed for run in self.runs)
-        return [relations_of(span, self.sets, first_new, counts_rows=not place) for place, span in enumerate(spans)]
-
-    def _look_for_people(self, relations: list[Relations], common: list[Integers]) -> tuple[bool, bool, bool, Integers]:
-        """Learn whether the relations hold anyone, whether a site's own tables would, and whether some are a crowd.
-
-        The last result is this site's people who are in such a crowd.
-        """
-        patterns, release = self._patterns(common), Release("people between the runs", "counts", per_row=1)
-        people, buckets = buckets_of(patterns, relations)
-        (is_risky, withholds), counts = self.site.together(
-            lambda: self.site.anywhere(
-                "whether anyone is singled out",
-                lambda: np.array([singles_out(patterns, relations), self._own_tables_single_out()]),
-            ),
-            lambda: self.site.sum(release, lambda: np.bincount(buckets, minlength=BUCKETS)),
-        )
-        if not is_risky:
-            return False, bool(withholds), False, people[:0]
-        noise = self.site.noise(release)
-        is_crowd = crowds_among(self.site, self.crowd, counts, noise, lambda: np.bincount(buckets, minlength=BUCKETS))
-        return True, bool(withholds), bool(is_crowd.any()), people[is_crowd[buckets]]
-
-    def _own_tables_single_out(self) -> bool:
+    def _own_tables_single_out(self) -> Booleans:
         """A site's own tables can be subtracted without the other sites' people to hide its few."""
         places = self.with_own_tables
         if len(places) < 2 or not self.runs[-1].has_own_tables:
-            return False
-        readings, people = self._read
-        sets, first_new = list(map(RowSet, range(len(places)))), sum(self.runs[place].has_passed for place in places)
+            return np.array([False])
+        readings, people, _ = self._read
+        sets, first_new = list(map(RowSet, range(len(places)))), self._passed([self.runs[place] for place in places])
         whole = [replace(readings[place], divisions=()) for place in places]
         patterns = self.crowd.patterns(whole, sets, people, self.columns)
-        return singles_out(patterns, [relations_of(each.common, sets, first_new) for each in patterns])
+        return np.array([any(each.is_held(relations_of(each.common, False, sets, first_new)) for each in patterns)])
 
     def _involved(self, relations: list[Relations]) -> list[RememberedRun]:
         """List the other runs from which some set of a new run follows."""

@@ -29,7 +29,7 @@ from hedgerow.disclosure.floor import count_units
 from hedgerow.errors import BadInput
 from hedgerow.exchange.protocol import digest_of
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.crowds import are_few
+from hedgerow.jobs.crowds import are_few, are_spread
 from hedgerow.jobs.inclusion import before_criteria, units_among
 from hedgerow.storage.records import Booleans, Integers
 
@@ -44,10 +44,11 @@ class _Mark:
     old: tuple[str, ...]
     is_question: bool
 
-    def holders(self, table: Table) -> tuple[Booleans, bool]:
-        """Say which rows hold the value, and whether they must be a crowd."""
+    def holders(self, table: Table) -> tuple[Booleans, int]:
+        """Say which rows hold the value, and how many of them the option has picked out."""
         columns = [name for name in self.columns if name in table]
-        marked = [name for name in columns if not set(self.old).isdisjoint(table.remarks.matched.get(name, ()))]
+        matches = {name: sum(table.remarks.matched.get(name, {}).get(old, 0) for old in self.old) for name in columns}
+        marked = [name for name in columns if matches[name]]
         rows = np.zeros(len(table), bool)
         for name in marked if len(self.columns) > 1 else columns:
             if self.value:
@@ -57,7 +58,7 @@ class _Mark:
                 rows |= table.remarks.ruled_missing.get(name, np.zeros(len(table.whole()), bool))[table.positions]
             else:
                 rows |= ~table.filled(name)
-        return rows, self.is_question or bool(marked and rows.any())
+        return rows, sum(matches.values()) if self.old else len(table)
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class _LeftOut:
 
     criterion: Criterion
     with_blanks: bool
+    is_question: bool = False
 
     @property
     def option(self) -> str:
@@ -75,10 +77,10 @@ class _LeftOut:
     def columns(self) -> tuple[str, ...]:
         return (name_key(self.criterion.column),)
 
-    def holders(self, table: Table) -> tuple[Booleans, bool]:
-        """Say which rows it leaves out, and whether there are any."""
+    def holders(self, table: Table) -> tuple[Booleans, int]:
+        """Say which rows it leaves out. It has picked them all out."""
         rows = ~table.meets(self.criterion) & (table.filled(self.criterion.column) | self.with_blanks)
-        return rows, bool(rows.any())
+        return rows, len(table)
 
 
 @dataclass(frozen=True)
@@ -127,13 +129,31 @@ class Marks:
         return digest_of([marks, settings.where, settings.by, target, *rules]) if marks else ""
 
     def options_with_few(self, site: Site, crowd: Crowd) -> list[str]:
-        """Name the options whose marks must be on a crowd and are not shown to be, in a round or two."""
+        """Name the options that mark people who are not hidden, or that are questions and mark no crowd.
+
+        It takes up to four rounds. A question about a value that is not spread must itself pick out a crowd at some
+        site. Its other holders would not do: the run would then be stopped only if somebody had the old value.
+        """
         whole = before_criteria(self.table)
 
         def own_counts() -> Integers:
-            return np.array([units_among(whole, each.holders(whole)[0]) for each in self.marks])
+            """Count the holders of each mark, and those whom it has picked out."""
+            found = [each.holders(whole) for each in self.marks]
+            holders = np.array([units_among(whole, rows) for rows, _ in found])
+            return np.array([holders, np.minimum(holders, [picked for _, picked in found])])
 
-        is_few = are_few(site, crowd, own_counts, lambda: np.array([each.holders(whole)[1] for each in self.marks]))
+        def own_flags() -> Booleans:
+            holders, picked = own_counts()
+            is_idle = np.array([each.is_question for each in self.marks]) & ~picks_a_crowd
+            return np.asarray(~is_spread & (is_idle | (crowd.is_thin(holders) & (picked > 0))))
+
+        is_spread, picks_a_crowd = site.together(
+            lambda: are_spread(
+                site, crowd, "people whom an option picks out", len(self.marks), lambda: own_counts()[0]
+            ),
+            lambda: site.anywhere("options that pick out a crowd", lambda: crowd.is_whole(own_counts()[1])),
+        )
+        is_few = ~is_spread if is_spread.all() else site.anywhere("options that pick people out", own_flags)
         return sorted({each.option for each, few in zip(self.marks, is_few, strict=True) if few})
 
 
@@ -154,7 +174,7 @@ def columns_with_tiny_subgroups(
         return np.concatenate(counts)
 
     names = np.repeat([*subgroups], [(size + 2) * len(follow_ups) for _, size in subgroups.values()])
-    return sorted(set(names[are_few(site, crowd, own_counts, lambda: own_counts() > 0)].tolist()))
+    return sorted(set(names[are_few(site, crowd, own_counts, len(names))].tolist()))
 
 
 def _option(column: str, olds: Sequence[str], new: str) -> str:

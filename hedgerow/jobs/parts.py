@@ -1,9 +1,9 @@
 """Tell whether a derived column picks out a few people, as `age+1e6*pulse*(chol==301)` does.
 
 The column's own values would not show it, since a small multiple hides among the ages. So every *part* of the
-expression is judged (`data/derived.py`), and so are the people on whom two of its conditions differ. A noisy count
-shows which sizes of a part a crowd has. The part picks people out if anyone at all lies far beyond those sizes. For a
-condition, which is 1 or 0, that means that it holds for somebody and not for a crowd.
+expression is judged (`data/derived.py`), and so are the people on whom two of its conditions differ. The sites find
+which sizes of a part are those of people who are hidden (`crowds.py`). The part picks people out if anyone at all lies
+far beyond those sizes. For a condition, which is 1 or 0, that means that it holds for somebody who is not hidden.
 
 A condition or a term that holds for nobody is stopped too. Otherwise the stop would answer `sick and chol==301`.
 """
@@ -20,13 +20,13 @@ from hedgerow.data.derived import Evaluation, Part
 from hedgerow.data.packing import could_pack, weighing
 from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
-from hedgerow.disclosure.differences import FEWEST_PEOPLE, Crowd
-from hedgerow.disclosure.floor import Floor, count_units
+from hedgerow.disclosure.differences import Crowd
+from hedgerow.disclosure.floor import count_units
 from hedgerow.disclosure.tables import DOMINANCE
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.crowds import are_few
+from hedgerow.jobs.crowds import are_few, are_spread
 from hedgerow.jobs.inclusion import before_criteria, units_among
 from hedgerow.storage.records import Booleans, Floats, Integers
 
@@ -35,7 +35,6 @@ MOST_CONDITIONS = 60  # in a run. The sites remember two subgroups for each, and
 FEWEST_WEIGHED = 30
 
 _SIZES = 4.0 ** np.arange(-24, 24)  # the lower ends of the cells in which a part's sizes are counted
-_CHANCES = 10 * len(_SIZES)  # noise makes a crowd in one part of 400
 _CONDITIONS = ("test", "branch", "hinge")
 
 
@@ -107,7 +106,7 @@ class Parts:
     def weigh_few(self, site: Site, crowd: Crowd) -> bool:
         """Say whether a condition in an exactly summed measurement holds, or fails, for too few of the summed people.
 
-        If there is such a condition, it takes a round or two.
+        If there is such a condition, it takes up to four rounds.
         """
         conditions = self._conditions(weighing(self.table.remarks.derived, self.exact))
 
@@ -115,24 +114,24 @@ class Parts:
             sides = (each.values[: len(self.table)] == side for each in conditions for side in (0, 1))
             return np.array([units_among(self.table, self.rows & rows) for rows in sides])
 
-        many = Crowd.of(crowd.least, FEWEST_WEIGHED)
-        return bool(conditions and are_few(site, many, own_counts, lambda: own_counts() > 0).any())
+        many = Crowd.of(crowd.apart, FEWEST_WEIGHED)
+        return bool(conditions and are_few(site, many, own_counts, 2 * len(conditions)).any())
 
     def judge(self, site: Site, crowd: Crowd, subgroups: Sequence[tuple[Integers, int]]) -> tuple[bool, bool]:
         """Say whether some part picks out a few people or one site, and whether it picks anyone out of a site's table.
 
-        It takes two rounds. `subgroups` has, for each `--by` column, every row's subgroup and their number.
+        It takes four rounds. `subgroups` has, for each `--by` column, every row's subgroup and their number.
         """
         trials, groups = site.cached("parts", lambda: list(self._trials(subgroups))), groups_of(self._whole)
         if not trials:
             return False, False
-        floor, release = Floor(crowd.least), Release("sizes of derived parts", "counts", per_row=1, repeats=len(trials))
+        cells = len(_SIZES) * sum(each.sets for each in trials)
 
         def own_counts() -> Integers:
             counts = []
             for each in trials:
-                cells = np.searchsorted(_SIZES, each.sizes, side="right") - 1
-                codes = np.where((cells >= 0) & (each.places >= 0), each.places * len(_SIZES) + cells, -1)
+                places = np.searchsorted(_SIZES, each.sizes, side="right") - 1
+                codes = np.where((places >= 0) & (each.places >= 0), each.places * len(_SIZES) + places, -1)
                 counts.append(count_units(codes, each.sets * len(_SIZES), groups))
             return np.concatenate(counts)
 
@@ -144,12 +143,11 @@ class Parts:
         def stands_out(each: _Trial, limit: Floats) -> bool:
             return bool((each.sizes > np.append(limit, np.inf)[each.places]).any())
 
-        counts, is_held = site.together(
-            lambda: site.sum(release, own_counts),
-            lambda: site.anywhere("derived parts that a crowd has", lambda: floor.is_large(own_counts())),
+        is_spread, is_held = site.together(
+            lambda: are_spread(site, crowd, "sizes of derived parts", cells, own_counts),
+            lambda: site.anywhere("derived parts that a crowd has", lambda: crowd.is_whole(own_counts())),
         )
-        is_large = floor.is_large(counts, site.noise(release), _CHANCES)
-        overall = limits(np.where(is_large, counts, FEWEST_PEOPLE * is_held))
+        overall = limits(1 * (is_spread | is_held))
         needed = [(each, limit) for each, limit in zip(trials, overall, strict=True) if each.is_needed]
         if not all(each.is_summed or limit.all() for each, limit in needed):
             return True, False
@@ -158,9 +156,12 @@ class Parts:
 
         def own_flags() -> Booleans:
             own = own_counts()
-            at_home = zip(trials, limits(own * floor.is_large(own)), strict=True)
+            crowds = own * crowd.is_whole(own)
+            at_home = zip(trials, limits(crowds), strict=True)
             in_own_table = any(each.is_summed and each.sets == 1 and stands_out(each, limit) for each, limit in at_home)
-            return np.array([any(map(stands_out, trials, overall)), in_own_table and not site.withheld])
+            # A crowd at just one other site hides nobody here, since that site could subtract it.
+            hiding = limits(np.maximum(crowds, crowd.as_counts(is_spread)))
+            return np.array([any(map(stands_out, trials, hiding)), in_own_table and not site.withheld])
 
         def holds() -> Integers:
             return np.array([True, *(each.sizes[each.places >= 0].any() for each in shared)], np.int64)

@@ -11,7 +11,6 @@ import json
 import sqlite3
 import time
 import zlib
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -41,7 +40,7 @@ if TYPE_CHECKING:
 
 FILE = "memory.sqlite"
 FORMAT = 1
-MOST_RUNS = 100  # of each kind of totals
+MOST_RUNS = 100  # that are over, or that a site keeps if it accepts any risk. Otherwise it forgets none unasked.
 MOST_BYTES = 2**30
 MOST_UNANSWERED_RISKS = 3  # each stop tells something, so no more are risked until a person has looked
 
@@ -76,7 +75,7 @@ class _Entry:
 
     Attributes
     ----------
-    key, name, at, needs, subgroups, has_own_tables, kind, question
+    key, name, at, needs, subgroups, has_own_tables, kind, question, choice, regressors, imputes
         As in `RememberedRun`.
     state, totals, has_criteria
         How far it has come, its job's kind of `totals`, and whether it has `--where`.
@@ -111,11 +110,18 @@ class _Entry:
     columns: dict[str, str]
     counted: list[str]
     levels: list[list[str]]
+    choice: str = ""
+    regressors: int = 0
+    imputes: bool = False
 
     def bears_on(self, other: "_Entry") -> bool:
-        """Say whether two runs are compared. Any run counts its rows exactly, which criteria can make a question of."""
-        is_alike = self.totals == other.totals != "nothing" or (self.has_criteria and other.has_criteria)
-        return is_alike and self.key != other.key
+        """Say whether this earlier run is compared with another. It is, unless either has no exact total to subtract.
+
+        Any run counts its rows exactly, which criteria can make a question of. A model may count its classes too.
+        """
+        is_spent = self.totals == "noisy" != other.totals and self.state == "abandoned" and not self.has_criteria
+        are_counted = all(run.totals != "nothing" or run.has_criteria for run in (self, other))
+        return are_counted and not is_spent and self.key != other.key
 
     @property
     def arrays(self) -> set[str]:
@@ -126,9 +132,10 @@ class _Entry:
     def shared(self) -> RememberedRun:
         needs, subgroups = tuple(self.needs), tuple(self.subgroups)
         has_tables = self.has_own_tables and self.state != "abandoned"
+        regressors = 0 if self.state == "abandoned" else self.regressors
         has_passed, has_sent = self.state != "beginning", self.state == "sent"
         what = self.key, self.name, self.at, needs, subgroups, has_tables, self.kind, self.question
-        return RememberedRun(*what, len(self.levels), has_passed, has_sent)
+        return RememberedRun(*what, len(self.levels), self.choice, regressors, self.imputes, has_passed, has_sent)
 
 
 class _Store:
@@ -160,20 +167,27 @@ class _Store:
         (content,) = self._database.execute("SELECT content FROM arrays WHERE digest = ?", [digest]).fetchone()
         return np.asarray(np.load(io.BytesIO(zlib.decompress(content)), allow_pickle=False))
 
-    def make_room(self, latest: _Entry) -> None:
-        """Forget what is dead and then, while the memory is too large, the oldest runs."""
+    def size(self) -> int:
+        return int(self._database.execute("SELECT total(length(content)) FROM arrays").fetchone()[0])
+
+    def delete(self, key: str) -> None:
+        self._database.execute("DELETE FROM runs WHERE key = ?", [key])
+
+    def make_room(self, latest: _Entry, may_forget: bool) -> None:
+        """Delete what is dead, and the oldest runs that no longer fit if they are over or the site `may_forget` any."""
         sizes = dict(self._database.execute("SELECT digest, length(content) FROM arrays"))
         used = latest.arrays.union(*({each.numbers, *each.columns.values()} for each in self.files().values()))
         others = [run for run in reversed(self.runs().values()) if run.key != latest.key]
-        kept = Counter([latest.totals])
+        kept = 1
         for run in sorted(others, key=lambda run: (run.state in _OVER, run.state == "beginning")):
             is_dead = run.state in ("beginning", "dropped") and latest.at - run.at > _BEGINNING_SECONDS
+            is_spare = may_forget or run.state in _OVER
             size = sum(sizes.get(digest, 0) for digest in used | run.arrays)
-            if is_dead or kept[run.totals] >= MOST_RUNS or size > MOST_BYTES:
-                self._database.execute("DELETE FROM runs WHERE key = ?", [run.key])
+            if is_dead or (is_spare and (kept >= MOST_RUNS or size > MOST_BYTES)):
+                self.delete(run.key)
             else:
                 used |= run.arrays
-                kept[run.totals] += 1
+                kept += is_spare
         self._database.executemany("DELETE FROM arrays WHERE digest = ?", [[each] for each in sizes.keys() - used])
 
 
@@ -193,6 +207,7 @@ class SiteMemory:
         self._key = digest_of([hello.run, self._terms.digest])
         self._totals = site.job.totals if site.settings.perturb else "exact"
         self.is_exact = self._totals == "exact"
+        self._is_regression = site.job.name == "train" and site.settings.estimates_effects
         self._has_own_estimates = site.job.name == "train" and getattr(site.settings, "term", None) is not None
         self._has_own_tables = site.job.has_own_tables or self._has_own_estimates
         self.accepts_any_risk = site.policy.allow_singling_out
@@ -213,7 +228,8 @@ class SiteMemory:
         version = digest_of([table.fingerprint(), table.conventions.sheet, len(whole)])
         # A saved model brings columns of its own, which the run's terms do not show.
         recipe = digest_of([self._terms.digest, [*columns], version, site.config.reading])
-        counted = columns if self.is_exact else table.settings.label_columns
+        settings = table.settings
+        counted = columns if self.is_exact else settings.label_columns
 
         def in_file_order(values: AnyArray, otherwise: int) -> AnyArray:
             spread = np.full(len(whole), otherwise, np.int16)
@@ -252,13 +268,16 @@ class SiteMemory:
                     for place, each in enumerate(criteria_of(table))
                     if place in levels
                 ],
+                choice=digest_of([settings.where, settings.missing, settings.recode, self._is_regression]),
+                regressors=len(columns) if self._is_regression else 0,
+                imputes=self._is_regression and bool(settings.imputations),
             )
             store.save("runs", self._key, entry)
-            store.make_room(entry)
+            store.make_room(entry, self.accepts_any_risk)
 
     def recall(self) -> Recollection:
         with _transaction(self._path) as store:
-            runs = store.runs()
+            runs, is_full = store.runs(), store.size() > MOST_BYTES
         this = _remembered(runs, self._key)
         others = [run for run in runs.values() if run.bears_on(this)]
         void = tuple(run.key for run in others if run.state == "void")
@@ -270,13 +289,16 @@ class SiteMemory:
         unanswered = sum(bool(each.risk) for each in self._approvals.pending())
         waits = not accepts and (self._approvals.is_on_file(request) or unanswered >= MOST_UNANSWERED_RISKS)
         shared = replace(this.shared, has_passed=False, has_own_tables=self._has_own_tables)
-        return Recollection(shared, tuple(run.shared for run in others), void, repeats, accepts, waits)
+        return Recollection(shared, tuple(run.shared for run in others), void, repeats, accepts, waits, is_full)
 
-    def readings(self, keys: Sequence[str], table: Table, columns: Sequence[str]) -> tuple[list[Reading], Integers]:
+    def readings(
+        self, keys: Sequence[str], table: Table, columns: Sequence[str]
+    ) -> tuple[list[Reading], Integers, Integers]:
         names = _file_names(table, columns)
         with _transaction(self._path) as store:
             runs, get = store.runs(), cache(store.get)
-            held = [runs[key] for key in runs if key in keys and key != self._key] + [_remembered(runs, self._key)]
+            this = _remembered(runs, self._key)
+            held = [runs[key] for key in runs if key in keys and key != self._key] + [this]
             numbers = pd.Index(pd.unique(np.concatenate([get(name) for name in {run.numbers for run in held}])))
             places = {run.numbers: numbers.get_indexer(pd.Index(get(run.numbers))) for run in held}
 
@@ -287,21 +309,30 @@ class SiteMemory:
                 return values
 
             def reading_of(run: _Entry) -> Reading:
-                is_whole = run.state != "abandoned"
-                summed = (run.columns if is_whole else run.counted) if run.totals == self._totals else ()
+                is_whole, is_alike = run.state != "abandoned", run.totals == this.totals
+                # Between runs of two kinds, only the columns that both count exactly can be subtracted.
+                summed = (run.columns if is_whole else run.counted) if is_alike else {*run.counted} & {*this.counted}
                 read = {name: own for name, own in names.items() if own in summed}
                 cells = {name: spread(run.numbers, run.columns[own]) for name, own in read.items()}
                 divisions = tuple(spread(run.numbers, each) for each in run.divisions)
                 levels = tuple((name, spread(run.numbers, rows)) for name, rows in run.levels)
-                counted = tuple(run.columns) if is_whole and run.totals == "exact" else ()
-                return Reading(spread(run.numbers, run.rows), cells, divisions, is_whole, levels, counted)
+                counted, rows = tuple(run.counted) if is_whole else (), spread(run.numbers, run.rows)
+                counts_rows = is_alike or run.has_criteria or this.has_criteria
+                return Reading(rows, cells, divisions, is_whole, levels, counted, counts_rows)
 
             people = numbers.to_numpy(np.uint64, copy=True)
             for run in held:
                 if run.people:
                     people[places[run.numbers]] = get(run.people)
             unread = Reading(np.zeros(len(numbers), bool), {})  # of a run that this site had no part in
-            return [reading_of(runs[key]) if key in runs else unread for key in keys], pd.factorize(people)[0]
+            found = [reading_of(runs[key]) if key in runs else unread for key in keys]
+            return found, pd.factorize(people)[0], np.asarray(places[this.numbers])
+
+    def forget(self, keys: Sequence[str]) -> None:
+        with _transaction(self._path) as store:
+            for key in keys:
+                store.delete(key)
+            store.make_room(_remembered(store.runs(), self._key), self.accepts_any_risk)
 
     def let_pass(self, adds: bool, has_own_tables: bool) -> None:
         with _transaction(self._path) as store:

@@ -1,14 +1,12 @@
 """The search for small differences, against one that tries every few people."""
 
-from itertools import combinations
-from types import SimpleNamespace
+from itertools import combinations, product
 
 import numpy as np
 import pytest
 
-from hedgerow.disclosure.differences import Crowd, RowSet, relations_of, singles_out
+from hedgerow.disclosure.differences import Crowd, Patterns, RowSet, relations_of
 from hedgerow.disclosure.readings import Reading, match_rows
-from hedgerow.jobs.crowds import crowds_among
 
 pytestmark = pytest.mark.privacy
 
@@ -21,13 +19,15 @@ def is_exposed(sets, least):
 
 
 def is_flagged(sets, least, sites):
+    """Take the first pass of `jobs/between_runs.py`. `sites` is their number, or where the people are split."""
     row_sets = list(map(RowSet, range(len(sets))))
     patterns = [
         Crowd(least).patterns([Reading(rows, {}) for rows in own], row_sets, np.arange(own.shape[1]), [])[0]
         for own in np.array_split(sets, sites, axis=1)
     ]
-    relations = relations_of(sum(own.mixed() for own in patterns), row_sets, first_new=0, counts_rows=True)
-    return any(singles_out([own], [relations]) for own in patterns)
+    mixtures = [own.mixed([place]) for place, own in enumerate(patterns)]
+    exposing = sum(Patterns.mixed_relations(sum(mixtures) - own) for own in mixtures)
+    return any(own.is_held(relations_of(own.hidden(exposing), True, row_sets, 0)) for own in patterns)
 
 
 def test_every_small_difference_is_found_and_at_one_site_little_else():
@@ -57,18 +57,15 @@ def test_rows_are_found_again_after_sorting_edits_and_a_converted_column():
     assert (match_rows(old, new) == order).all()
 
 
-@pytest.mark.parametrize(
-    ("people", "least_passed", "most_passed", "most_asked"), [(1, 0, 0, 0.01), (4, 0, 0.01, 0.15), (9, 0.85, 1, 1)]
-)
-def test_one_person_at_each_of_many_sites_makes_a_crowd_and_a_few_are_seldom_counted_exactly(
-    people, least_passed, most_passed, most_asked
-):
-    rng, crowd, asked = np.random.default_rng(0), Crowd(5), []
-    noisy = people + rng.poisson(2, 1000) - rng.poisson(2, 1000)
+@pytest.mark.parametrize(("others", "is_found"), [((0, 0), False), ((1, 0), True), ((5, 0), False), ((5, 1), False)])
+def test_a_crowd_at_one_site_hides_nobody_at_another(others, is_found):
+    between = np.concatenate([np.arange(30) < count for count in (20, *others)])
+    assert is_flagged(np.array([np.ones(90, bool), ~between]), least=5, sites=3) == is_found
 
-    def add_up(release, term):
-        asked.extend(term())
-        return sum(term() for _ in range(people)) + crowd.squares(np.zeros(len(asked), int))
 
-    passed = crowds_among(SimpleNamespace(sum=add_up), crowd, noisy, 2.0, lambda: np.ones(1000, int))
-    assert least_passed <= passed.mean() <= most_passed and len(asked) <= 1000 * most_asked
+@pytest.mark.parametrize("sites", [2, 3, 4])
+def test_people_are_spread_just_if_they_are_five_and_three_without_any_one_site(sites):
+    crowd, counts = Crowd.of(3), np.array(list(product(range(7), repeat=sites)))
+    totals = sum(crowd.capped(own, sites) for own in counts.T).reshape(len(counts), -1)
+    expected = (counts.sum(axis=1) >= 5) & (counts.sum(axis=1) - counts.max(axis=1) >= 3)
+    assert ((totals >= crowd.limits).any(axis=1) == expected).all()
