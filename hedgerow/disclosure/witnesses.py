@@ -39,8 +39,16 @@ def witnesses(table: Table, *columns: str) -> Table:
     is_witness = np.zeros(len(whole), bool)
     for key in keys:
         is_witness |= _are_rare(whole, _codes(whole, key))
-    left_out = np.concatenate(table.excluded)
-    others = replace(table, positions=left_out[is_witness[left_out]])
+    is_witness[table.positions] = True
+    eligible = whatever_else_is_asked(table, *columns)
+    return replace(eligible, positions=eligible.positions[is_witness[eligible.positions]])
+
+
+def whatever_else_is_asked(table: Table, *columns: str) -> Table:
+    """Give the rows that the criteria keep, and then those that only criteria on other columns leave out."""
+    if not table.excluded:
+        return table
+    others, keys = replace(table, positions=np.concatenate(table.excluded)), set(map(name_key, columns))
     for criterion in criteria_of(table):
         if name_key(criterion.column) in keys:
             others = others.take(np.flatnonzero(others.meets(criterion)))

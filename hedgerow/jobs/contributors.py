@@ -11,6 +11,7 @@ import numpy as np
 from hedgerow.data.cells import name_key
 from hedgerow.data.criteria import side_columns
 from hedgerow.data.table import Table
+from hedgerow.disclosure.floor import Floor
 from hedgerow.errors import BadInput, listing, policy_refusal
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
@@ -126,6 +127,11 @@ def count_contributors(site: Site, table: Table, used: Booleans, limits: Limits,
     has_come_to_dominate = (rows > LARGEST_SHARE * total) & (rows_before <= LARGEST_SHARE * total_before)
     if has_come_to_dominate.any():
         raise _refusal(site, f"over {LARGEST_SHARE:.0%} of the rows that the run can use are its own. {way_out}")
+    # Every other site that contributes has a row. If those sites are few, a noisy count must show more rows than that.
+    floor = Floor(table.settings.min_category_count)
+    others_are_few = floor.is_small(contributing - 1) & ~floor.is_large(total - rows, site.noise(sizes))
+    if (others_are_few & floor.is_large(rows)).any():
+        raise _refusal(site, f"it could subtract its own rows, and leave those of a few people elsewhere. {way_out}")
 
 
 def count_informative(site: Site, informs: Booleans, has_rows: Booleans, limits: Limits) -> None:

@@ -564,8 +564,9 @@ class _Comparison:
             raise self._stop_for(risk, f"{way_out} {_APPROVAL}")
         if self.site.once(parts.weigh_few, self.site, self.crowd):
             risk = (
-                f"--derive {names} has a limit or a condition that sets the measurements of fewer than {FEWEST_WEIGHED} "
-                "people apart, in all or outside one site. An exact total of so few could be solved for each of them."
+                f"--derive {names} has a limit or a condition that sets the measurements of fewer than "
+                f"{FEWEST_WEIGHED} people apart, in all or outside one site. An exact total of so few could be solved "
+                "for each of them."
             )
             raise self._stop_for(risk, f"Move its limits, or use bands from cut. {_APPROVAL}")
         return is_in_own_table

@@ -27,6 +27,7 @@ from hedgerow.jobs import complete_rows
 from hedgerow.jobs.contributors import count_informative
 from hedgerow.jobs.earlier_runs import Memory, stop_unless_approved
 from hedgerow.jobs.job import Inputs
+from hedgerow.jobs.lone_values import stop_for_lone_values
 from hedgerow.jobs.own_figures import why_withheld, withheld_table
 from hedgerow.jobs.preparing import include_rows, plan_of
 from hedgerow.jobs.results import JobResult
@@ -47,7 +48,13 @@ from hedgerow.models.glm.fit.lone_rows import (
     may_pick_out_one_row,
     picks_out_one_row,
 )
-from hedgerow.models.glm.fit.mixed import MixedSearch, admit_random_intercept, find_mixed_effects, search_mixed
+from hedgerow.models.glm.fit.mixed import (
+    SITES_TO_HIDE_AMONG,
+    MixedSearch,
+    admit_random_intercept,
+    find_mixed_effects,
+    search_mixed,
+)
 from hedgerow.models.glm.fit.support import Support, agree_group_limit, agree_usual_weight, cells_of, unit_counts
 from hedgerow.models.glm.formula import Formula, has_effects
 from hedgerow.models.glm.imputed import ImputedRegression
@@ -138,6 +145,7 @@ def _agree_on_complete_rows(site: Site, inputs: Inputs) -> _CompleteCases:
     site.withheld = site.withheld or withheld_table(rows, Floor(site.floor))
     if has_effects(agreement.schema):
         complete_rows.refuse_merged_terms(agreement, rows, counts)
+        site.once(stop_for_lone_values, site, inputs.guarding_memory, rows, agreement.schema, True)
     imputed = {name: cells for name, cells in imputed.items() if name in agreement.schema.columns}
     return _CompleteCases(rows, agreement, replace(counts, imputed=imputed), warnings, (limit, usual_weight))
 
@@ -285,18 +293,21 @@ def _rough_equation(
     return regression.equation(fit.weights, level, intervals)
 
 
-def _admit_tiny_sites(site: Site, regression: SiteRegression, memory: Memory) -> None:
-    """Stop a random intercept for a site under the floor, whose term changes with the variance as no other site's does.
+def _admit_own_intercepts(site: Site, regression: SiteRegression, memory: Memory, are_few: bool) -> None:
+    """Stop a random intercept where a partner could work out the mean outcome of a site that shows no figures.
 
-    A partner sees exact gradients at several variances, and could solve them for that site's mean outcome.
+    If the sites `are_few`, the estimates and the exact gradients give every intercept. Among many they give only that
+    of a site under the floor, whose term changes with the variance as no other site's does.
     """
     risk = (
-        "A site has fewer complete rows than min-category-count. Under site-effects=random, a partner could work out "
-        "its intercept, and so its people's outcomes."
+        "A site has very few complete rows, or keeps its own figures back. Under site-effects=random, a partner could "
+        "work out its intercept, and so its people's mean outcome."
     )
-    is_tiny = np.array([Floor(site.floor).is_small(int(regression.used.sum()))])
+    rows = int(regression.used.sum())
+    is_exposed = Floor(site.floor).is_small(rows) or bool(are_few and rows and why_withheld(site, rows))
     way_out = "Run without that site, or set site-effects=fixed."
-    stop_unless_approved(site, memory, "a tiny site", lambda: is_tiny, lambda _: (risk, way_out))
+    tag = "an intercept to keep back"
+    stop_unless_approved(site, memory, tag, lambda: np.array([is_exposed]), lambda _: (risk, way_out))
 
 
 def _admit_informative_sites(
@@ -304,9 +315,9 @@ def _admit_informative_sites(
 ) -> None:
     """With an intercept for each site, one that has a single class adds zeros, which hide no other site's sums."""
     if regression.formula.settings.site_effects == "random":
-        admit_random_intercept(site, regression)
+        sites = admit_random_intercept(site, regression)
         if memory is not None:
-            _admit_tiny_sites(site, regression, memory)
+            _admit_own_intercepts(site, regression, memory, sites < SITES_TO_HIDE_AMONG)
     if limits is not None and regression.formula.stratified and regression.family.silent:
         informs = regression.family.informs(regression.sample())
         count_informative(site, np.array([informs]), np.array([regression.used.any()]), limits)

@@ -20,6 +20,7 @@ from hedgerow.jobs.check import Findings, review
 from hedgerow.jobs.check.subject import Subject
 from hedgerow.jobs.inclusion import labelled_rows
 from hedgerow.jobs.job import Inputs
+from hedgerow.jobs.lone_values import stop_for_lone_values
 from hedgerow.jobs.preparing import include_rows
 from hedgerow.jobs.results import DesignName, JobResult, Validation
 from hedgerow.jobs.schema.columns import Introduction, columns_by_code
@@ -55,6 +56,7 @@ def evaluate_model(site: Site, inputs: Inputs) -> JobResult:
     if settings.chosen not in ("", model.settings.chosen):
         site.shared(lambda: _require_chosen(inputs.introductions().values(), settings.chosen))
     include_rows(site, inputs, table, None, rows_to_score)
+    site.once(stop_for_lone_values, site, inputs.guarding_memory, table, model.schema, False)
 
     # 2. Encode the rows under the model's schema.
     task = site.cached("task", lambda: task_of(model.schema, table))

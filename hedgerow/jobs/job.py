@@ -12,6 +12,7 @@ from hedgerow.data.criteria import side_columns
 from hedgerow.data.table import Table
 from hedgerow.data.weights import check_weights, with_a_row_for_each_case
 from hedgerow.disclosure.identifiers import Identifiers
+from hedgerow.disclosure.witnesses import whatever_else_is_asked
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.jobs import patients
@@ -154,7 +155,7 @@ class Job:
             introduction = Introduction({}, {}, mentioned, False, {}, {}, codings=codings_of(table, ()))
         repeated = patients.repeated_identifier(no_rows if is_thin else table, identifiers(table))
         waits = is_thin or is_judged_first(table.settings, not inputs.limits.accepts_any_risk)
-        self._check_cells(no_rows if waits else table, inputs.model, repeated)
+        self._check_cells(no_rows if waits else table, inputs, repeated)
         contribution = contribution_of(before_criteria(table), inputs.limits)
         return replace(introduction, repeated=repeated, contribution=contribution)
 
@@ -184,7 +185,7 @@ class Job:
         def check_cells() -> None:
             try:
                 if not keeps_too_few(inputs.table):
-                    self._check_cells(inputs.table, inputs.model, found.get(site.name, ""))
+                    self._check_cells(inputs.table, inputs, found.get(site.name, ""))
             except BadInput as error:
                 raise error.about(f"Site {site.name!r}") from None
 
@@ -192,8 +193,15 @@ class Job:
         result = self._work_and_count(site, given) if table.settings.where else self.work(site, given)
         return replace(result, grouped_by=group) if result is not None and group else result
 
-    def _check_cells(self, table: Table, model: Model | None, repeated: str) -> None:
+    def _check_cells(self, table: Table, inputs: Inputs, repeated: str) -> None:
         """Refuse exposures and labels that cannot be read, and rows that are not each one case."""
+        if len(table) and table.excluded and not inputs.limits.accepts_any_risk:
+            self._check_labels_of_everyone(table, inputs.model)
+        else:
+            self._check_labels(table, inputs.model)
+        check_rows(table, repeated, draws_curves=self.name == "describe")
+
+    def _check_labels(self, table: Table, model: Model | None) -> None:
         if model is None:
             check_offsets(table)
             check_weights(table)
@@ -202,7 +210,17 @@ class Job:
                 KINDS[table.settings.outcome].check(in_roles, target)
         else:
             task_of(model.schema, table)
-        check_rows(table, repeated, draws_curves=self.name == "describe")
+
+    def _check_labels_of_everyone(self, table: Table, model: Model | None) -> None:
+        """A refusal for a kept row alone would say whether the criteria keep someone whose label cannot be read."""
+        settings = table.settings
+        saved = [name for target in model.schema.targets for name in target.columns] if model else []
+        columns = [*settings.label_columns, *settings.design_columns, *settings.offsets, *saved]
+        try:
+            self._check_labels(whatever_else_is_asked(table, *columns), model)
+        except BadInput as error:
+            hint = "The site checks the rows that --where leaves out too, unless it does so by that column."
+            raise BadInput(f"{error.public} {hint}", error.private) from None
 
     def _work_and_count(self, site: Site, inputs: Inputs) -> JobResult | None:
         """Count what `--where` leaves out in the job's own rounds, but not before its rows have been let pass."""

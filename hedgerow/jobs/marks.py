@@ -54,7 +54,7 @@ class _Mark:
             if self.value:
                 with suppress(BadInput):  # the value is a word, and this site has only numbers
                     rows |= Criterion("", name, "=", self.value).names(table)
-            elif self.is_question and len(self.columns) > 1:  # a column's other gaps would show that it has a match
+            elif len(self.columns) > 1:  # a column's other gaps would show that it has a match
                 rows |= table.remarks.ruled_missing.get(name, np.zeros(len(table.whole()), bool))[table.positions]
             else:
                 rows |= ~table.filled(name)
@@ -114,7 +114,7 @@ class Marks:
                 values = tuple(old for old in olds if old not in codes)
                 if values and shows:
                     marks.append(_Mark(_option(key, values, new), named, new, values, is_question=True))
-                if codes and is_asked_about:
+                if codes and new and is_asked_about:  # a rare gap is hidden, by whatever rule it came (`witnesses.py`)
                     marks.append(_Mark(_option(key, codes, new), named, new, codes, is_question=False))
         if len({name_key(each.column) for each in criteria}) > 1:
             marks += [_LeftOut(each, with_blanks) for each in criteria for with_blanks in (False, True)]

@@ -11,6 +11,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.jobs.check import Findings, review
 from hedgerow.jobs.check.subject import Subject
 from hedgerow.jobs.job import Inputs
+from hedgerow.jobs.lone_values import stop_for_lone_values
 from hedgerow.jobs.preparing import include_rows, plan_of, prepare_task
 from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.schema.agreement import Agreement, agree_schema
@@ -37,6 +38,7 @@ def train_model(site: Site, inputs: Inputs) -> JobResult:
     include_rows(site, inputs, table, plan)
     # 3. Agree the categories, scales, classes and folds.
     agreement = site.shared(agree_schema, site, table, plan, inputs.limits)
+    site.once(stop_for_lone_values, site, inputs.guarding_memory, table, agreement.schema, False)
     return fit_and_review(site, table, agreement, inputs.limits)
 
 

@@ -319,6 +319,13 @@ def test_sites_that_spell_one_level_differently_are_not_kept_apart(keys, spellin
     assert len(found.cohort.by["sex"] if found.cohort else found.schema.categorical[0].levels) == 2
 
 
+def test_only_the_site_with_the_unusual_spelling_is_named():
+    frames = {name: own.replace("f", "Female" if name == "c" else "f") for name, own in sites().items()}
+    warnings = run_job(frames, {"job": "check", "target": "cured", "use": "sex"}).findings.warnings
+    (told,) = (each for each in warnings if "two ways" in each)
+    assert "'c'" in told and "'a'" not in told and "sex:female=f" in told
+
+
 @slow
 @pytest.mark.privacy
 def test_a_rare_spelling_stops_the_run_without_being_quoted():

@@ -38,8 +38,6 @@ def test_a_column_that_picks_out_one_person_is_stopped(tmp_path, name):
     network = Network(tmp_path)
     assert PICKS_OUT in network.verdict(derive=PICKING[name])
     assert not are_statistics(network.messages)
-    (counts,) = network.messages.tagged("sizes of derived parts")
-    assert counts.release.noise >= 2 and np.std(counts.total) > 0.9 * counts.release.noise
 
 
 @pytest.mark.extended

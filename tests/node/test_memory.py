@@ -138,8 +138,8 @@ def test_a_limit_sets_a_level_apart_only_among_a_few_values(tmp_path):
 @pytest.mark.extended
 def test_a_large_difference_does_not_hide_a_small_one_within_a_subgroup_or_a_column(tmp_path):
     frames = clinics()
-    frames[1].loc[:11, ["chol", "sex"]] = 301, "m"
-    frames[1].loc[:11, "pulse"] = np.nan
+    for frame in frames[1:]:
+        frame.loc[:11, ["chol", "sex", "pulse"]] = 301, "m", np.nan
     network = Network(tmp_path, frames)
     assert network.verdict(by="sex") == "passed"
     assert SINGLES_OUT in network.verdict(where="chol!=301", use="age", by="sex")
@@ -196,11 +196,10 @@ def test_a_stop_tells_neither_the_site_nor_the_number_and_sends_no_statistic(tmp
     network.verdict()
     with recorded() as messages, pytest.raises(BadInput, match=r"^Set beside run \S+, this run would single out a few"):
         network.run(missing="chol=999")
-    tags = {each.tag for each in messages.sums.values()} - {"whether they are enough"}
-    assert tags == {"how the runs overlap", "whether anyone is singled out", "people between the runs"}
+    assert not any(each.release.kind == "moments" or each.tag == "histograms" for each in messages.exchanges)
     assert len({Approvals(folder / "work").pending()[0].risk for folder in network.folders}) == 1
-    (counts,) = messages.totals("people between the runs")
-    assert counts.std() == pytest.approx(2, rel=0.1)
+    (are_spread,) = messages.totals("people between the runs, the result")
+    assert not are_spread.any()
 
 
 @pytest.mark.slow
@@ -249,7 +248,7 @@ def test_two_runs_that_begin_at_once_see_each_other(tmp_path, monkeypatch):
 @pytest.mark.extended
 def test_the_sites_own_tables_are_withheld_where_one_sites_would_differ_by_a_person(tmp_path):
     frames = clinics()
-    frames[1].loc[:19, "chol"] = 301
+    frames[1].loc[:19, "chol"] = frames[2].loc[:19, "chol"] = 301
     network = Network(tmp_path, frames)
 
     def sites_shown(name, **keys):
@@ -283,18 +282,40 @@ def test_a_second_regression_with_one_value_missing_gives_that_row_away_unless_i
 
 
 @pytest.mark.extended
-def test_a_model_is_compared_with_other_models_and_a_check_with_nothing(tmp_path):
-    network, keys = Network(tmp_path), QUICK | {"target": "y", "method": "glm", "coefficients": False}
-    network.run(job="check", **keys)
-    assert network.verdict() == "passed"
-    network.run(job="train", missing="chol=301", **keys)
+def test_a_model_is_compared_by_its_labels_with_any_run_and_a_check_with_nothing(tmp_path):
+    frames, keys = with_a_code(), QUICK | {"target": "y", "method": "glm", "coefficients": False}
+    frames[0].loc[0, "y"] = "unknown"
+    network = Network(tmp_path, frames)
+    network.run(job="check", missing="y=unknown", **keys)
+    assert network.verdict(recode="y:unknown=no") == "passed"
+    with pytest.raises(BadInput, match=SINGLES_OUT):  # the classes' exact sizes would give her label
+        network.run(job="train", missing="y=unknown", **keys)
+    network.run(job="train", recode="y:unknown=no", missing="chol=999", **keys)
+
+
+@pytest.mark.extended
+def test_a_check_with_criteria_cannot_be_subtracted_from_a_table(tmp_path):
+    network = Network(tmp_path)
+    assert network.verdict(by="sex") == "passed"
     with pytest.raises(BadInput, match=SINGLES_OUT):
-        network.run(job="train", **keys)
+        network.run(job="check", target="y", where=["sex=f", "pulse<173"])
+
+
+@pytest.mark.slow
+def test_other_runs_cannot_push_one_out_of_the_memory_unless_the_sites_approve(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "MOST_RUNS", 2)
+    monkeypatch.setattr("hedgerow.jobs.earlier_runs.MOST_SETS", 3, raising=False)
+    network, keys = Network(tmp_path, clinics(1)), {"use": "age"}
+    assert {network.verdict(where=each, **keys) for each in ("chol<=301", "age>40", "age>60")} == {"passed"}
+    assert "remember too many runs" in network.verdict(where="chol<301", **keys)
+    network.approve()
+    assert network.verdict(where="chol<301", **keys) == "passed"
+    assert SINGLES_OUT in network.verdict(where="chol<=301", **keys)
 
 
 def test_the_memory_is_private_and_bounded_and_a_later_format_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "MOST_RUNS", 2)
-    network = Network(tmp_path, clinics(1))
+    network = Network(tmp_path, clinics(1), base=UNASKED)
     assert {network.verdict(where=f"age>{age}") for age in (20, 40, 60)} == {"passed"}
     path = network.folders[0] / "work" / memory.FILE
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
@@ -303,6 +324,9 @@ def test_the_memory_is_private_and_bounded_and_a_later_format_is_refused(tmp_pat
             database.execute(f"SELECT count(*) FROM {name}").fetchone() for name in ("runs", "arrays")
         )
         assert (runs, arrays) == (2, 2 + 1 + len(network.frames[0].columns))
+        newer = "'$.choice', '$.regressors', '$.imputes'"  # an earlier memory lacks these
+        database.executescript(f"UPDATE runs SET entry = json_remove(entry, {newer})")
+        assert network.verdict(where="age>30") == "passed"
         database.execute(f"PRAGMA user_version = {memory.FORMAT + 1}")
     with pytest.raises(RunFailed, match="of a later Hedgerow"):
         network.run()
@@ -319,7 +343,8 @@ def test_runs_with_criteria_are_compared_whatever_their_jobs_since_each_counts_i
 @pytest.mark.extended
 def test_scoring_another_model_under_the_same_settings_is_no_repeat(tmp_path):
     frames, keys = clinics(), QUICK | {"target": "y", "method": "glm", "coefficients": False}
-    frames[1].loc[:11, ["chol", "pulse"]] = 301, np.nan
+    for frame in frames[1:]:
+        frame.loc[:11, ["chol", "pulse"]] = 301, np.nan
     network = Network(tmp_path, frames, **{"evaluation-data": "data.csv"})
 
     def evaluate(column):
@@ -358,7 +383,7 @@ def test_a_run_that_loses_a_site_goes_on_and_is_remembered(tmp_path, wire, way):
 @pytest.mark.extended
 def test_the_sites_own_estimates_are_withheld_where_one_sites_would_differ_by_a_person(tmp_path):
     frames = clinics()
-    frames[1].loc[:19, "chol"] = 301
+    frames[1].loc[:19, "chol"] = frames[2].loc[:19, "chol"] = 301
     network = Network(tmp_path, frames)
 
     def sites_shown(**keys):

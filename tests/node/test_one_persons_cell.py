@@ -69,6 +69,27 @@ def test_no_yes_or_no_total_says_whether_the_only_person_with_a_value_is_kept(ce
     assert kept[tag] != usual[tag] if tag else refusal != no_refusal
 
 
+@pytest.mark.parametrize(
+    ("cells", "keys", "cause"),
+    [
+        ({"unit": "lost"}, CHECK | {"target": "unit", "outcome": "number"}, "leaves out too"),
+        pytest.param({"chol": 1500}, GLM | {"use": "chol"}, "extreme value", marks=pytest.mark.slow),
+        pytest.param(
+            {"chol": 9999}, {"job": "describe", "use": "chol", "where": "sick=yes"}, "a code", marks=pytest.mark.slow
+        ),
+    ],
+    ids=["label", "far value", "code"],
+)
+def test_no_refusal_says_whether_the_only_person_with_a_faulty_cell_is_kept(tmp_path, cells, keys, cause):
+    seen = []
+    for is_sick in (True, False):
+        (home := tmp_path / str(is_sick)).mkdir()
+        frame = ward(is_sick, **cells)
+        flags, _, refusal = answers(Network(home, [frame[:90], frame[90:]]), keys, lambda own, keys: own.run(**keys))
+        seen.append((flags, refusal))
+    assert seen[0] == seen[1] and cause in seen[0][1]
+
+
 def test_a_criterion_on_the_column_itself_still_leaves_his_value_out():
     keys = CHECK | {"where": ["chol>0", "sick=yes"]}
     assert answers(ward(False, chol=-5), keys)[0] == answers(ward(False), keys)[0]

@@ -1,4 +1,4 @@
-"""A site can subtract its own rows from `glm`'s estimates, so the floor must hold for the other sites' rows."""
+"""A site can subtract its own rows from an exact result, so the people at the other sites must be enough."""
 
 import numpy as np
 import pandas as pd
@@ -7,7 +7,8 @@ import pytest
 from benchmarks.disclosure.wire import recorded
 from hedgerow.errors import BadInput
 from hedgerow.run_folder.tables import coefficient_table
-from tests.node.test_memory import SINGLES_OUT, Network, clinic
+from tests.node.test_derived_columns import are_statistics
+from tests.node.test_memory import GUARDED, PICKS_OUT, SINGLES_OUT, Network, clinic
 
 pytestmark = pytest.mark.privacy
 
@@ -130,3 +131,107 @@ def test_two_runs_whose_weights_differ_for_one_person_are_stopped(tmp_path):
     network.run(**keys)
     with pytest.raises(BadInput, match=SINGLES_OUT):
         network.run(**keys, weight="weight")
+
+
+def children(*counts):
+    """Each site has so many patients of 17, and no other under 21."""
+    frames = [clinic(seed) for seed in range(len(counts))]
+    for frame, count in zip(frames, counts, strict=True):
+        frame.loc[: count - 1, "age"] = 17
+    return frames
+
+
+@pytest.mark.parametrize(
+    ("counts", "is_stopped"),
+    [
+        pytest.param((14, 1, 0), True, marks=pytest.mark.slow),
+        pytest.param((14, 1, 1), True, marks=pytest.mark.extended),
+        pytest.param((14, 2), True, marks=pytest.mark.extended),
+        pytest.param((14, 0, 0), False, marks=pytest.mark.extended),
+        pytest.param((14, 2, 1), False, marks=pytest.mark.extended),
+        pytest.param((2, 2, 1), False, marks=pytest.mark.extended),
+    ],
+    ids=str,
+)
+def test_the_people_between_two_runs_are_counted_without_any_one_site(tmp_path, counts, is_stopped):
+    network = Network(tmp_path, children(*counts))
+    assert network.verdict(use="pulse") == "passed"
+    assert (SINGLES_OUT in network.verdict(use="pulse", where="age>=18")) == is_stopped
+    assert not are_statistics(network.messages)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    "keys",
+    [{"where": ["age>=18", "sex=f"]}, {"recode": "age:17=99999", "by": "sex"}, {"derive": "x=chol+pulse*(age==17)"}],
+    ids=str,
+)
+def test_an_option_cannot_pick_out_one_person_beside_a_sites_own_crowd(tmp_path, keys):
+    """What the other sites read until the stop is the same whether the person is one or two."""
+    seen = []
+    for elsewhere in (1, 2):
+        (tmp_path / str(elsewhere)).mkdir()
+        network = Network(tmp_path / str(elsewhere), children(14, elsewhere, 0))
+        assert PICKS_OUT in network.verdict(**keys) and not are_statistics(network.messages)
+        seen.append([each.total.tolist() for each in network.messages.exchanges if each.tag.endswith("the result")])
+    assert seen[0] and seen[0] == seen[1]
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("keys", [{"missing": "age=17"}, {"recode": "age:17=18"}, {"where": "age!=17"}], ids=str)
+def test_an_option_that_concerns_one_site_passes(tmp_path, keys):
+    frames = children(14, 0, 0)
+    frames[1].loc[0, "age"] = np.nan
+    assert Network(tmp_path, frames).verdict(by="sex", **keys) == "passed"
+
+
+@pytest.mark.extended
+def test_criteria_may_not_keep_just_one_person_at_each_other_site(tmp_path):
+    network = Network(tmp_path, children(9, 1, 1), base=GUARDED | {"min-sites": 3})
+    assert "a few people elsewhere" in network.verdict(use="pulse", where="age<18")
+
+
+def measured(count, columns=6):
+    """The first `count` people at each site have no `extra`, and everyone has some measurements."""
+    rng = np.random.default_rng(0)
+    frames = [pd.DataFrame(rng.normal(size=(80, columns + 2)).round(2)).add_prefix("x") for _ in range(3)]
+    for frame in frames:
+        frame.columns = [*frame.columns[:-2], "y", "extra"]
+        frame.loc[: count - 1, "extra"] = np.nan
+    return frames
+
+
+LINEAR = {"job": "train", "method": "glm", "target": "y", "outcome": "number", "folds": 0, "site-effects": "none"}
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("cause", ["terms", "level"])
+def test_two_regressions_may_not_differ_by_people_whom_a_fit_would_pass_through(tmp_path, cause):
+    frames = measured(2) if cause == "terms" else measured(12, columns=1)
+    for place, frame in enumerate(frames if cause == "level" else ()):
+        frame["ward"] = np.where(frame.index >= 50, "rare", "usual")
+        frame.loc[0, "ward"] = "usual" if place else "rare"
+    network = Network(tmp_path, frames)
+    network.run(**LINEAR, ignore="extra")
+    with recorded() as messages, pytest.raises(BadInput, match="The regressions differ"):
+        network.run(**LINEAR)
+    assert not are_statistics(messages)
+
+
+@pytest.mark.extended
+def test_a_few_peoples_cells_are_imputed_only_once(tmp_path):
+    frames = measured(0)
+    frames[1].loc[:5, "extra"] = np.nan
+    network = Network(tmp_path, frames)
+    network.run(**LINEAR, impute=5)
+    with recorded() as messages, pytest.raises(BadInput, match="imputed cells"):
+        network.run(**LINEAR, impute=6)
+    assert not are_statistics(messages)
+
+
+@pytest.mark.extended
+def test_a_random_intercept_does_not_give_away_the_mean_of_a_site_that_withholds_its_figures(tmp_path):
+    network = Network(tmp_path, measured(0, columns=1), {1: {"show-own-figures": False}})
+    with recorded() as messages, pytest.raises(BadInput, match="keeps its own figures back"):
+        network.run(**LINEAR | {"site-effects": "random"})
+    assert not any(each.release.kind == "moments" and each.release.exact for each in messages.exchanges)

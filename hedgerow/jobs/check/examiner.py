@@ -70,10 +70,10 @@ class Examiner:
         if self.is_vouched_for:  # which says that the patients differ, and not that 999 is an age
             return [each for each in self._in_own_values(None) if each.kind == Kind.SENTINEL and each.is_fault], []
         if total is None:
-            return [*self._in_own_values(None), *self._in_own_levels()], []
+            return [*self._in_own_values(None), *self._in_own_levels(None)], []
         column, tallier, sent = self.column, self.tallier, self.tallier.tally()
         own, rest = self._here_and_elsewhere(total, sent)
-        found = [*self._in_own_values((own, rest) if column.is_number else None), *self._in_own_levels()]
+        found = [*self._in_own_values((own, rest) if column.is_number else None), *self._in_own_levels(total)]
         for criterion, here, everywhere in zip(tallier.equalities, sent.criteria, total.criteria, strict=True):
             found += self._of_criterion(criterion, everywhere - here)
         if sent.statuses is not None and total.statuses is not None and tallier.quotable_levels.all():
@@ -172,26 +172,30 @@ class Examiner:
             shown = Publication.of(self.tallier.floor, *map(self.tallier.count, (gaps, ~gaps)))
             yield Oddity(Kind.MISSING, self.column.name, "over half" if shown.step > 1 else f"{gaps.mean():.0%}")
 
-    def _in_own_levels(self) -> Iterator[Oddity]:
+    def _in_own_levels(self, total: ColumnCounts | None) -> Iterator[Oddity]:
         """One level under two spellings. A status is read by its meaning, so its spellings do no harm."""
         if not (self.column.is_number or self.column.status_of) and len(self.tallier.categories[1]) <= BUCKETS:
-            yield from two_spellings(self.column, self._levels(), self.agreed)
+            rows = np.zeros(len(self.agreed)) if total is None else total.rows[self.tallier.buckets(self.agreed)]
+            yield from two_spellings(self.column, self._levels(), dict(zip(self.agreed, rows.tolist(), strict=True)))
 
     def _in_own_values(self, counts: tuple[Floats, Floats] | None) -> Iterator[Oddity]:
         """Codes among the values, and two scales. `counts` are this site's and the others', if sites are compared."""
         column = self.column
         if column.status_of or not (column.is_number or column.is_target or column.divides):
             return
-        values = self.tallier.numbers
-        if self.real:
-            values = np.where(np.isin(values, pd.to_numeric(list(self.real), errors="coerce")), np.nan, values)
+        values = self._without_real(self.tallier.numbers)
         codes, certain = _codes_among(values, counts)
+        asked = values[: column.kept]
+        if column.table.excluded:  # A lone code is found whether or not the criteria keep its holder.
+            asked = self._without_real(column.numbers_of_witnesses())
+            lone = _codes_among(asked, counts)[1]
+            codes, certain = sorted({*codes, *lone}), [*certain, *lone]
         if {"6", "7", "8"} <= set(self.agreed):  # 9 is then the next class, even at a site that has few of those
             certain = [code for code in certain if code != 9]
         if not column.is_time and _zero_is_a_code(column.name, values, counts):
             codes, certain = sorted([*codes, 0.0]), [*certain, 0.0]
         # A code does no harm in the rows that a criterion leaves out, or as a subgroup of its own.
-        used = [code for code in codes if code in values[: column.kept]]
+        used = [code for code in codes if code in asked]
         is_fault = not set(certain).isdisjoint(used) and (column.is_number or column.is_target)
         quoted = self._quotable(used)
         if quoted or is_fault:
@@ -199,6 +203,11 @@ class Examiner:
             yield Oddity(Kind.SENTINEL, column.name, ", ".join(quoted), quoted, is_fault, is_local=is_local)
         if column.is_number:
             yield from self._two_scales(np.where(np.isin(values, codes), np.nan, values), counts)
+
+    def _without_real(self, values: Floats) -> Floats:
+        if not self.real:
+            return values
+        return np.where(np.isin(values, pd.to_numeric(list(self.real), errors="coerce")), np.nan, values)
 
     def _two_scales(self, values: Floats, counts: tuple[Floats, Floats] | None) -> Iterator[Oddity]:
         scales = two_scales(values)

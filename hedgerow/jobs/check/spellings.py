@@ -7,7 +7,7 @@ too, but not surely, so the user is given the rules that would join them.
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from hedgerow.data.cells import MOST_CODES, name_key, value_key
 from hedgerow.data.rules import WHOLE_COLUMN, escaped, parse_real
@@ -56,10 +56,11 @@ def _by_meaning(levels: Collection[str], beside_digits: Collection[str] = ()) ->
     return [names for names in spellings.values() if len(names) > 1]
 
 
-def two_spellings(column: CheckedColumn, levels: SiteLevels, agreed: Collection[str]) -> Iterator[Oddity]:
+def two_spellings(column: CheckedColumn, levels: SiteLevels, agreed: Mapping[str, float]) -> Iterator[Oddity]:
     """Yield an oddity if a site holds a level that has another spelling, there or among the `agreed` levels.
 
-    A level counts only if one of its spellings reaches the floor, and only such spellings are quoted.
+    A level counts only if one of its spellings reaches the floor, and only such spellings are quoted. `agreed` has
+    about how many rows hold each. A site that has only the usual spelling finds nothing, so that the others are named.
     """
     held = set(levels.names)
     quotable = {
@@ -72,7 +73,9 @@ def two_spellings(column: CheckedColumn, levels: SiteLevels, agreed: Collection[
         quoted = [name for name in names if name in quotable]
         if not quoted or held.isdisjoint(names):
             continue
-        kept = max(quoted, key=lambda name: (name in chosen, len(name), name))
+        kept = max(quoted, key=lambda name: (name in chosen, agreed.get(name, 0), len(name), name))
+        if kept in agreed and held.intersection(names) == {kept}:
+            continue
         changes += [f"{escaped(name)}={escaped(kept)}" for name in quoted if name != kept]
         if len(quoted) < len(names):
             changes.append(f"OLD={escaped(kept)}")

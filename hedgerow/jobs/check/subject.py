@@ -13,6 +13,7 @@ from hedgerow.data.criteria import Criterion, criteria_of, side_columns
 from hedgerow.data.rows import numbers_of
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
+from hedgerow.disclosure.witnesses import witnesses
 from hedgerow.errors import BadInput
 from hedgerow.jobs.schema.columns import ColumnPlan
 from hedgerow.outcomes import KINDS, kind_of
@@ -83,6 +84,11 @@ class CheckedColumn:
             return numbers_of(self.table, self.name)
         except BadInput:
             return np.full(len(self.table), np.nan)
+
+    def numbers_of_witnesses(self) -> Floats:
+        """The numbers that the run uses, and then the rare ones that a criterion on another column leaves out."""
+        kept = replace(self.table, positions=self.table.positions[: self.kept])
+        return replace(self, table=witnesses(kept, self.name)).numbers()
 
     def categories(self) -> tuple[Integers, list[str]]:
         """Each row's place among the levels, or -1 if it is missing, and those levels."""

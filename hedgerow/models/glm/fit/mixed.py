@@ -77,8 +77,8 @@ class MixedSearch:
         return np.append(step, change), math.sqrt(abs(squares))
 
 
-def admit_random_intercept(site: Site, regression: SiteRegression) -> None:
-    """Refuse sites that are too few to estimate their variance from, or to hide a tiny one. It takes one round.
+def admit_random_intercept(site: Site, regression: SiteRegression) -> int:
+    """Count the sites in one round, and refuse too few to estimate their variance from, or to hide a tiny one.
 
     Raises
     ------
@@ -113,6 +113,7 @@ def admit_random_intercept(site: Site, regression: SiteRegression) -> None:
             f"site-effects=random would give its intercept away, and so its people's outcomes. That takes "
             f"{SITES_TO_HIDE_AMONG} sites to hide. Run without that site, or set site-effects=fixed."
         )
+    return int(sites)
 
 
 def search_mixed(site: Site, regression: SiteRegression, guess: Floats, most_steps: int) -> MixedSearch:
