@@ -17,8 +17,7 @@ from hedgerow.storage.records import Floats, record
 
 RECENT_STEPS = 2  # along which the curvature is measured, as it is along the newest direction and the weights
 STALENESS = 0.02  # how fast the mean gradient stops being linear in its distance from the trial
-# Among so many people, slow steps cost more than noise. The mean then keeps this share of the sampling error as noise.
-MANY_PEOPLE, HARMLESS_NOISE = 40_000, 0.4
+HARMLESS_NOISE = 0.4  # as a share of the sampling error. Averaging the noise further would only slow the steps.
 LONGEST_STEP = 2.0  # in the scores' root mean square
 TRIAL_FILTER = 0.3  # the share of the noise that is filtered from a trial. All of it would stall the steps.
 SIZE_DRIFT = 0.25  # the share by which a size is expected to change in a step
@@ -228,7 +227,7 @@ class Descent:
         moved = posterior.spectrum.variance_of(self.trial - self.mean.point)
         bent = 0 if self.guard.is_linear else (moved * self.excess) ** 2
         error = self.mean.noise @ traces + self.mean.unread + STALENESS * (moved + bent) @ self.curvatures + 1e-9
-        noise, harmless = totals.gradient_noise @ traces, HARMLESS_NOISE * self.freedom * (self.sizes[0] > MANY_PEOPLE)
+        noise, harmless = totals.gradient_noise @ traces, HARMLESS_NOISE * self.freedom
         share = float(max(error / (error + noise), min(2 * harmless / (noise + harmless + 1e-9), 1)))
         return self.mean.towards(self.trial, totals, share)
 

@@ -7,6 +7,7 @@ that it can only guide the steps, and it does not decide where they end.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from hedgerow.regression.spectrum import Spectrum
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 CHUNK_CELLS = 2**19  # of features that are computed at a time
-GRAM_ROWS = 12_000  # a sample of so many tells the covariance well enough to guide a step
+GRAM_ROWS, NOISY_GRAM_ROWS = 12_000, 48_000  # so many tell the covariance well enough to guide a step
 LARGEST_FEATURES = 1.5  # a row's root mean square, in the sum of means and variances
 LONGEST_ROW = 1.5  # in the Gram matrix, where the usual row has a length of 1
 GRAM_PER_ROW = 0.25  # far more than a row adds to one entry, because it adds to so many
@@ -96,7 +97,7 @@ def agree_layout(site: Site, task: Task, design: Design) -> tuple[Layout, float]
         terms = np.column_stack([features, features**2 / 2, np.ones(len(features))])
         return np.asarray(weights * within(np.sqrt((terms**2).mean(axis=1)), LARGEST_FEATURES) @ terms)
 
-    total = site.sum(release, lambda: add_up(term(*chunk) for chunk in _label_free(task, design)))
+    total = site.sum(release, lambda: add_up(term(*chunk) for chunk in _label_free(site, task, design)))
     people = max(float(total[-1]), site.noise(release), 1)
     means, halves = np.split(total[:-1] / people, 2)
     variances = np.maximum(2 * halves - means**2, 2 * site.noise(release) / people + 1e-6)
@@ -132,13 +133,15 @@ def agree_spectrum(site: Site, task: Task, design: Design, layout: Layout, peopl
         scaled *= (np.sqrt(weights) * within(np.linalg.norm(scaled, axis=1), LONGEST_ROW))[:, None]
         return np.asarray(matmul(scaled.T, scaled))
 
-    total = site.sum(release, lambda: triangle_of(np.asarray(sum(term(*chunk) for chunk in _label_free(task, design)))))
+    chunks = partial(_label_free, site, task, design)
+    total = site.sum(release, lambda: triangle_of(np.asarray(sum(term(*chunk) for chunk in chunks()))))
     return Spectrum.of(symmetric(total), site.noise(release), people, scales, variances)
 
 
-def _label_free(task: Task, design: Design) -> Iterator[tuple[Floats, Floats]]:
+def _label_free(site: Site, task: Task, design: Design) -> Iterator[tuple[Floats, Floats]]:
     """The features and weights of a sample of all rows, labelled or not."""
-    rows = sampled(task, 1 if is_coarse(task.schema) else GRAM_ROWS / max(task.schema.rows, 1))
+    enough = NOISY_GRAM_ROWS if site.noise(Release("rows", "counts", per_row=1)) else GRAM_ROWS
+    rows = sampled(task, 1 if is_coarse(task.schema) else enough / max(task.schema.rows, 1))
     weights = person_weights(task.people, rows)[rows]
     return ((features, weights[part]) for part, features in design.chunks(task.rows, np.flatnonzero(rows)))
 

@@ -29,7 +29,7 @@ from hedgerow.regression.spectrum import Spectrum
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 CHUNK_CELLS = 2**18  # of features at a time, which stay in the processor's cache
-MOST_CELLS = 10**8  # of the labelled rows' features, which are kept between steps. A longer table is sampled.
+MOST_CELLS = 8 * 10**7  # of features that are kept between steps. A longer table starts on a sample.
 MOST_DOUBLE_CELLS, GRAIN = 10**7, 2**9  # more are kept in 16 bits, as multiples of the grain's inverse
 
 LONGEST_ROW = 1.15  # times the usual length of a row's features. A longer row weighs less, whatever its label.
@@ -74,6 +74,9 @@ class Regression:
         The target's place, and the rows whose labels it may read.
     repeats
         How many of the run's gradients say nearly the same of a label as each of its own.
+    is_sampled
+        Whether it reads only as many rows as their features can be kept for. Otherwise a long table's features are
+        computed in every step.
     """
 
     site: Site
@@ -83,6 +86,12 @@ class Regression:
     target: int
     training: Booleans
     repeats: float
+    is_sampled: bool = True
+
+    @property
+    def kept_share(self) -> float:
+        """The share of the labelled rows whose features can be kept."""
+        return min(MOST_CELLS / (self.design.width + 1) / max(self.task.schema.labels, 1), 1)
 
     def start(self) -> Descent:
         """Give the state before any sum."""
@@ -198,16 +207,23 @@ class Regression:
         self.site.memo.pop((self.design.name, "features"), None)
 
     def _kept_rows(self) -> Integers:
-        """The labelled rows whose features are kept for all the fits. A very long table gives a sample."""
+        """The labelled rows, or the sample of them, that all such fits choose from."""
+        share = self.kept_share if self.is_sampled else 1
 
         def choose() -> Integers:
-            share = MOST_CELLS / (self.design.width + 1) / max(self.task.schema.labels, 1)
             return np.flatnonzero(self.task.known.any(axis=1) & sampled(self.task, share))
 
-        return self.site.cached((self.design.name, "rows"), choose)
+        return self.site.cached((self.design.name, "rows", share), choose)
 
     def _chunks(self, rows: ReadRows) -> Iterator[tuple[Floats, Booleans, slice]]:
         """The kept features a part at a time, with which of them are read, and where those are among `rows`."""
+        if self.kept_share < 1 and not self.is_sampled:
+            self.release_features()
+            for part, features in self.design.chunks(self.task.rows, rows.places):
+                centred = np.ones((self.design.width + 1, len(features)), np.float32).T
+                np.subtract(features, self.layout.means[:-1], out=centred[:, :-1])
+                yield centred, np.ones(len(features), bool), slice(part.start, part.start + len(features))
+            return
         kept = self.site.cached((self.design.name, "features"), self._features)
         size, first = max(CHUNK_CELLS // kept.shape[1], 64), 0
         for start in range(0, max(len(kept), 1), size):

@@ -15,7 +15,7 @@ from hedgerow.data.schema import Schema
 from hedgerow.outcomes.guards import GuardedFamily
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
-Bins = NDArray[np.uint16]  # of shape (rows, columns)
+Bins = NDArray[np.uint8 | np.uint16]  # of shape (rows, columns)
 
 _CHUNK_PLACES = 2**15  # rows times trees at a time, so that a step's arrays stay in the processor's cache
 
@@ -33,7 +33,8 @@ def bins_of(schema: Schema, rows: Rows) -> Bins:
     in which case one counts as the column's centre. A category's bin is 2 plus its place among the levels, with 1 for
     a missing cell and 0 for any other value.
     """
-    bins = np.empty((len(rows), len(schema.numeric) + len(schema.categorical)), np.uint16)
+    counts = bin_counts(schema)
+    bins = np.empty((len(rows), len(counts)), np.min_scalar_type(counts.max(initial=0)))
     edges = [column.knots[:-1] / 2 + column.knots[1:] / 2 for column in schema.numeric]
     for part, chunk in rows.chunks():
         for place, (column, own, values) in enumerate(zip(schema.numeric, edges, chunk.numbers.T, strict=True)):

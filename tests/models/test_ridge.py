@@ -63,6 +63,19 @@ def test_the_evidence_finds_the_penalty_and_the_noise_of_bayesian_ridge(monkeypa
     assert state.dispersion == pytest.approx(1 / expected.alpha_, rel=0.05)
 
 
+def test_noise_far_under_the_sampling_error_does_not_slow_the_steps():
+    """Averaging it away would leave the fit of a long table short of its minimum."""
+    random = np.random.default_rng(3)
+    features = signs(random, 500, 30)
+    fit, spectrum = regression(features, (features[:, 0] + random.logistic(size=500) > 0).astype(int))
+    state = fit.descend(fit.start(), spectrum, 8)
+    state = replace(state, mean=replace(state.mean, point=state.trial))
+    totals, sampling = fit.totals(state), np.full(31, state.curvatures.item())
+    faint, loud = (fit.advance(state, totals._replace(gradient_noise=sampling * by), spectrum) for by in (0.1, 100))
+    np.testing.assert_allclose(faint.mean.gradient, totals.gradient)
+    np.testing.assert_allclose(loud.mean.gradient, state.mean.gradient, atol=0.05 * np.abs(totals.gradient).max())
+
+
 def test_the_blend_finds_the_true_mixture():
     random = np.random.default_rng(4)
     scores = 1.5 * random.normal(size=(2, 1, 20_000))

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_breast_cancer, load_wine, make_blobs
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 from benchmarks.disclosure.wire import recorded
@@ -12,6 +13,7 @@ from hedgerow.engines.embedded import train
 from hedgerow.errors import BadInput
 from hedgerow.models.rvfl import fit as rvfl
 from hedgerow.models.rvfl import plan as planning
+from hedgerow.regression import gradients
 from hedgerow.regression.gradients import Regression
 from hedgerow.settings import resolve
 
@@ -256,6 +258,23 @@ def test_classes_that_nearly_separate_are_learned_steadily(seed):
     assert log_loss(labels[900:], model.predict_proba(frame[900:])) < log_loss(labels[900:], best) + 0.04
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("trees", [False, True])
+def test_a_table_too_long_to_keep_its_features_is_learned_from_all_its_rows(trees, monkeypatch):
+    """The sample has about a fifth of the rows, and even an exact fit to those is further from the truth."""
+    monkeypatch.setattr(planning, "LONG_TABLE", 5000)
+    monkeypatch.setattr(gradients, "MOST_CELLS", 50_000)
+    random = np.random.default_rng(11)
+    frame = pd.DataFrame(random.normal(size=(9000, 30)).round(3)).add_prefix("x")
+    chances = 1 / (1 + np.exp(-frame @ random.normal(0, 0.25, 30)))
+    frame["y"] = (random.random(len(frame)) < chances).astype(int)
+    model = fitted(frame[:8000], sites=2, features=0, layers=0, trees=trees, rounds=14).model
+    of_a_sample = LogisticRegression().fit(frame[:1600].drop(columns="y"), frame["y"][:1600])
+    unseen = frame[8000:].drop(columns="y")
+    own, other = (np.mean((each.predict_proba(unseen)[:, 1] - chances[8000:]) ** 2) for each in (model, of_a_sample))
+    assert own < 0.75 * other
+
+
 def test_the_last_steps_keep_the_precision_that_the_intervals_were_measured_at():
     frame = table(3000).drop(columns=TARGETS).assign(y=lambda frame: 2 * frame["a"] + frame["b"])
     found = fitted(frame[:1200], outcome="number").model.predict_table(frame[1200:])
@@ -272,8 +291,8 @@ def test_tuned_fits_declare_their_repeats_and_keep_to_the_forecast(monkeypatch):
     monkeypatch.setattr(planning, "INFORMATIVE_FOR_A_PAIR", 1)
     with recorded([(Regression, "totals")]) as wire:
         model = fitted(frame, features=16, folds=1, trees=True).model
-    gradients = wire.tagged("network 1, tuned, gradient")
-    assert 24 < len(gradients) <= gradients[0].arguments("totals")[0][0].repeats
+    steps = wire.tagged("network 1, tuned, gradient")
+    assert 24 < len(steps) <= steps[0].arguments("totals")[0][0].repeats
     own, of_fold = wire.tagged("network, pairs")
     assert of_fold.release.noise > own.release.noise
     forecast = rvfl.cost(model.schema, model.settings.model_copy(update={"trees": False}), 1)

@@ -20,7 +20,8 @@ MOST_RAMPS, RAMPS_PER_NUMBER, LABELS_PER_RAMP = 256, 4, 5
 INFORMATIVE_FOR_TREES, INFORMATIVE_FOR_NOISY_TREES = 500, 1200
 INFORMATIVE_FOR_TUNING, MANY_INFORMATIVE = 60, 500  # from the first, waves may be tuned, and from the second at length
 HELD_OUT_LABELS, HELD_OUT_SHARES = 3000, (0.03, 0.2)
-SMALL_LABELS, SMALL_STEPS, LARGE_STEPS, LAST_STEPS = 1000, 8, 12, 4
+SMALL_LABELS, SMALL_STEPS, LARGE_STEPS = 1000, 8, 12
+LAST_STEPS, LONG_LAST_STEPS = 4, 2  # on all the rows. On a long table they are costly, and hold little noise.
 FIRST_STEPS, TUNED_STEPS = 6, 24  # before the waves may be drawn again, and after
 MOST_TUNED_TARGETS = 4
 INFORMATIVE_FOR_A_PAIR = 10  # labels, so that the sum of pairs says little of any one
@@ -46,7 +47,7 @@ class Plan:
     held_out
         The share of a fit's rows that choose the blend and stop the trees. With none, there are no trees.
     steps, last_steps
-        The most gradients without the held-out rows, and the most with them afterwards.
+        The most gradients without the held-out rows, or on a sample of a long table, and then with all the rows.
     tuned_steps
         The most gradients on waves that are drawn again. With none, they never are.
     has_pairs
@@ -89,20 +90,19 @@ class Plan:
         for_trees = INFORMATIVE_FOR_NOISY_TREES if is_noisy else INFORMATIVE_FOR_TREES
         has_trees = informative >= for_trees if settings.trees is None else settings.trees
         most_tuned = TUNED_STEPS if informative >= MANY_INFORMATIVE else LARGE_STEPS
-        tuned = min(rounds - FIRST_STEPS - 2 - has_trees * (LAST_STEPS + BLEND_ROUNDS), most_tuned)
+        has_trees = has_trees and rounds >= ROUNDS_FOR_TREES
+        last = LONG_LAST_STEPS if labels >= LONG_TABLE and rounds >= ROUNDS_FOR_TREES else LAST_STEPS * has_trees
+        rounds -= last + BLEND_ROUNDS * has_trees
+        tuned = min(rounds - FIRST_STEPS - 2, most_tuned)
         may_tune = waves and informative >= INFORMATIVE_FOR_TUNING and len(schema.targets) <= MOST_TUNED_TARGETS
         tuned = tuned if may_tune and tuned >= LARGE_STEPS else 0
         pairs = tuned > LARGE_STEPS and 0 < pairs_of(schema) <= informative / INFORMATIVE_FOR_A_PAIR
         first = min(waves, FIRST_WAVES) if tuned and settings.features is None and labels < LONG_TABLE else waves
-        if not has_trees or rounds < ROUNDS_FOR_TREES:
-            steps = SMALL_STEPS if labels < SMALL_LABELS else LARGE_STEPS
-            return Plan(settings, ramps, first, waves, 0.0, max(min(steps, rounds), 1), 0, tuned, pairs, 0)
+        steps = max(min(SMALL_STEPS if labels < SMALL_LABELS and not has_trees else LARGE_STEPS, rounds), 1)
         least, most = HELD_OUT_SHARES
-        held_out = min(max(HELD_OUT_LABELS / max(labels, 1), least), most)
-        steps = min(rounds - LAST_STEPS - BLEND_ROUNDS, LARGE_STEPS)
-        return Plan(
-            settings, ramps, first, waves, held_out, steps, LAST_STEPS, tuned, pairs, settings.rounds - BLEND_ROUNDS
-        )
+        held_out = min(max(HELD_OUT_LABELS / max(labels, 1), least), most) * has_trees
+        tree_rounds = (settings.rounds - BLEND_ROUNDS) * has_trees
+        return Plan(settings, ramps, first, waves, held_out, steps, last, tuned, pairs, tree_rounds)
 
     def has_factors(self, schema: Schema) -> bool:
         """Say whether to seek factors among the unlabelled rows. Many labels need none.

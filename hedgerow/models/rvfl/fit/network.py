@@ -74,14 +74,19 @@ def fit_networks(
             gradients, earlier = plan.tuned_steps + plan.last_steps, [fit.state for fit in fits]
             fits = start_fits(site, task, tuned, [masks[number]], [repeats * gradients], earlier)
         fits = descended(fits, plan.tuned_steps - 1 if is_tuned else plan.steps - first_steps)
-        added = plan.held_out / (1 - plan.held_out)
-        whole = [
-            Fit(replace(regression, training=trainings[number]), spectrum, state.on_more_rows(added))
-            for regression, spectrum, state in fits
-        ]
-        return FittedNetwork(own, is_tuned, list(zip(fits, descended(whole, plan.last_steps), strict=True)))
+        last_steps, kept = plan.last_steps, fits[0].regression.kept_share
+        if last_steps and kept < 1:  # the held-out rows must judge the network of all the others, and not of a sample
+            last_steps, fits = 0, descended([_widened(fit, 1 / kept, masks[number]) for fit in fits], last_steps)
+        whole = [_widened(fit, 1 / (1 - plan.held_out), trainings[number]) for fit in fits]
+        return FittedNetwork(own, is_tuned, list(zip(fits, descended(whole, last_steps), strict=True)))
 
     return site.together(*(partial(fit_mask, number) for number in range(len(masks))))
+
+
+def _widened(fit: Fit, times: float, training: Booleans) -> Fit:
+    """The same fit, about to go on with all the `training` rows, which are so many `times` those that it has read."""
+    regression = replace(fit.regression, training=training, is_sampled=False)
+    return Fit(regression, fit.spectrum, fit.state.on_more_rows(times - 1))
 
 
 def _agree_network(site: Site, task: Task, plan: Plan) -> Network:
