@@ -227,8 +227,8 @@ class Descent:
         moved = posterior.spectrum.variance_of(self.trial - self.mean.point)
         bent = 0 if self.guard.is_linear else (moved * self.excess) ** 2
         error = self.mean.noise @ traces + self.mean.unread + STALENESS * (moved + bent) @ self.curvatures + 1e-9
-        noise, harmless = totals.gradient_noise @ traces, HARMLESS_NOISE * self.freedom
-        share = float(max(error / (error + noise), min(2 * harmless / (noise + harmless + 1e-9), 1)))
+        noise, harmless = float(totals.gradient_noise @ traces), HARMLESS_NOISE * self.freedom
+        share = max(float(error / (error + noise)), min(2 * harmless / (noise + harmless + 1e-9), 1))
         return self.mean.towards(self.trial, totals, share)
 
     def _bends(self, totals: Totals, posterior: Posterior, factor: float) -> Floats:

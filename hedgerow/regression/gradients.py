@@ -215,7 +215,7 @@ class Regression:
 
         return self.site.cached((self.design.name, "rows", share), choose)
 
-    def _chunks(self, rows: ReadRows) -> Iterator[tuple[Floats, Booleans, slice]]:
+    def _chunks(self, rows: ReadRows) -> Iterator[tuple[AnyArray, Booleans, slice]]:
         """The kept features a part at a time, with which of them are read, and where those are among `rows`."""
         if self.kept_share < 1 and not self.is_sampled:
             self.release_features()
