@@ -14,7 +14,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import tomli_w
+from sklearn.metrics import log_loss
 
 import hedgerow
 from benchmarks import datasets
@@ -41,6 +43,19 @@ for name in table.select_dtypes("str"):  # boosting takes at most 255 categories
     table[name] = table[name].where(table[name].isin(table[name].value_counts().index[:255])).astype("category")
 HistGradientBoostingClassifier(random_state=int(seed)).fit(table, labels)
 """
+
+
+def lightgbm_loss(path: Path) -> float:
+    """LightGBM's log-loss on a fifth of a file's rows. Another 3% stop it early."""
+    import lightgbm as lgb
+
+    features = pd.read_csv(path)
+    labels, lots = features.pop("y"), np.random.default_rng(0).random(len(features))
+    scored, stopping, fitted = lots < 0.2, lots > 0.97, (lots >= 0.2) & (lots <= 0.97)
+    model = lgb.LGBMClassifier(n_estimators=3000, n_jobs=1, verbose=-1)
+    stop = {"eval_set": [(features[stopping], labels[stopping])], "callbacks": [lgb.early_stopping(30, verbose=False)]}
+    model.fit(features[fitted], labels[fitted], **stop)
+    return log_loss(labels[scored], model.predict_proba(features[scored]))
 
 
 def run_hedgerow(data: Path, engine: str) -> tuple[Cost, int]:
@@ -79,6 +94,10 @@ def race_embedded(data: Path, names: list[str], seeds: int) -> str:
                 pairs = (script.seconds, cost.seconds), (script.cpu_seconds, cost.cpu_seconds)
                 times = [figure for theirs, ours in pairs for figure in (theirs, ours, ours / theirs)]
                 turns.append([*times, metrics["bytes_per_site"] / 1e6, metrics["rounds"]])
+            if name == "million":
+                joint, gain = metrics["scores"]["y"]["log_loss"], metrics["baselines"]["y"]["own"]["differences"]
+                print(f"{cost.peak_bytes / 1e9:.2f} GB. Log-loss {joint}; less a site's alone: {gain['log_loss']}")
+                print(f"LightGBM: {lightgbm_loss(files[0]):.3f}", flush=True)
             *_, sent, rounds = np.max(turns, axis=0)
             medians = (f"{figure:.1f}" for figure in np.median(turns, axis=0)[:-2])
             rows.append([f"`{name}`", *medians, f"{sent:.1f}", int(rounds)])
