@@ -123,3 +123,11 @@ def test_the_architecture_page_names_only_files_and_functions_that_exist():
     assert [path for path in paths if not (ROOT / "hedgerow" / path).exists() and not (ROOT / path).exists()] == []
     for name, path in re.findall(r"`(?:\w+\.)?(\w+)` in `([a-z_/]+\.py)`", page):
         assert re.search(rf"\b{name}\b", (ROOT / "hedgerow" / path).read_text("utf-8")), (name, path)
+
+
+@pytest.mark.parametrize(
+    ("words", "text"), [(["train"], "one for each site"), (["site", "approve"], "The site's folder")], ids=str
+)
+def test_help_explains_the_arguments(command, words, text, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    assert text in command(*words, "--help")[1]

@@ -1,19 +1,48 @@
 """Lists the subcommands of `hedgerow`, and turns their errors into an exit status."""
 
+import inspect
 import io
 import os
 import signal
 import sys
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperArgument, TyperGroup
 
 from hedgerow import __version__
 from hedgerow.cli import adapt, applying, export, federation, job_commands, labelling, private
-from hedgerow.cli.options import OVERVIEW
 from hedgerow.errors import BadInput, RunFailed
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, epilog=OVERVIEW)
+_FIRST_STEPS = """Each file is one site. To begin:
+
+hedgerow check north.csv south.csv east.csv --target outcome
+
+hedgerow train north.csv south.csv east.csv --target outcome --out run
+
+`hedgerow COMMAND --help` explains a command's options."""
+
+
+class _Commands(TyperGroup):
+    """All the commands, with the help of their arguments, which Click 8.5 erases under the Typer that Flower allows."""
+
+    def __init__(self, **attributes: Any) -> None:
+        super().__init__(**attributes)
+        _restore_help(self)
+
+
+def _restore_help(command: Any) -> None:
+    for subcommand in getattr(command, "commands", {}).values():
+        _restore_help(subcommand)
+    for parameter in command.params:
+        if isinstance(parameter, TyperArgument):
+            annotation = inspect.signature(command.callback).parameters[str(parameter.name)].annotation
+            parameter.help = annotation.__metadata__[0].help
+
+
+app = typer.Typer(
+    cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, epilog=_FIRST_STEPS
+)
 app.command()(job_commands.check)
 app.command()(job_commands.describe)
 app.command()(job_commands.train)

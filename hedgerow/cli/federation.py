@@ -17,7 +17,7 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The federation's fo
 PublicKeys = Annotated[list[Path], typer.Argument(metavar="KEY.pub...", help="Public keys that sites have sent.")]
 NewAddress = Annotated[str | None, option("HOST[:PORT]", "A new address, if it changes.")]
 AsJson = Annotated[bool, option(None, "Print one JSON object, for monitoring.", "--json")]
-site_app = typer.Typer(help="Join a federation as a site.", no_args_is_help=True)
+site_app = typer.Typer(help="Set up and run a site, and approve its runs.", no_args_is_help=True)
 
 SiteFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The site's folder.")]
 RequestName = Annotated[
@@ -36,9 +36,9 @@ def _check_platform() -> None:
 @app.command()
 def create(
     folder: Folder,
-    address: Annotated[str, option("HOST[:PORT]", "Where sites reach this machine; port 8443.")],
+    address: Annotated[str, option("HOST[:PORT]", "Where sites reach this machine. The default port is 8443.")],
     local_port: Annotated[
-        int | None, typer.Option(min=1, help="The SuperLink's loopback port; by default the public port plus one.")
+        int | None, typer.Option(min=1, help="The loopback port for runs. Default: the public port plus one.")
     ] = None,
 ) -> None:
     """Make a federation's certificates and configuration."""
@@ -54,7 +54,7 @@ def create(
 
 @app.command()
 def admit(folder: Folder, keys: PublicKeys) -> None:
-    """Let sites in."""
+    """Admit sites to the federation, by their public keys."""
     from hedgerow.federation.folder import Federation
     from hedgerow.federation.keys import SiteKey
 
@@ -66,7 +66,7 @@ def admit(folder: Folder, keys: PublicKeys) -> None:
 
 @app.command()
 def remove(folder: Folder, name: Annotated[str, typer.Argument(help="The site's name.")]) -> None:
-    """Shut a site out."""
+    """Remove a site, so that it can no longer connect."""
     from hedgerow.federation.folder import Federation
 
     Federation.open(folder).remove(name)
@@ -104,7 +104,7 @@ def renew(folder: Folder, address: NewAddress = None) -> None:
 
 @app.command()
 def start(folder: Folder) -> None:
-    """Run the SuperLink, with nginx in front, until stopped."""
+    """Run the coordinator's service, to which the sites connect, until stopped."""
     from hedgerow.engines.services import until_stopped
     from hedgerow.federation import coordinator
     from hedgerow.federation.folder import Federation
@@ -176,6 +176,7 @@ def join(
     from hedgerow.federation.keys import SiteKey
     from hedgerow.federation.policy_text import STRICT_RULES, TRUSTING_MEANS
     from hedgerow.federation.site import create_site
+    from hedgerow.formatting import argument
     from hedgerow.node.policy import TRUSTING_RULES
 
     if strict and trusting:
@@ -194,6 +195,7 @@ def join(
     print(f"Fingerprint of the site's key: {SiteKey.read(public).fingerprint}")
     print(f"Its policy is in {folder / 'site.toml'}.")
     print(TRUSTING_MEANS if trusting else "Each run waits until you approve it. `hedgerow site pending` shows it.")
+    print(f"Once the coordinator has admitted the key, run `hedgerow site start {argument(str(folder))}`.")
     _advise_root(folder)
 
 
@@ -241,7 +243,7 @@ def approve(
         bool, option(None, "Also approve every later run with these very settings, columns and sites.", "--standing")
     ] = False,
 ) -> None:
-    """Let a run that waits go ahead."""
+    """Approve a run that `hedgerow site pending` has shown."""
     from hedgerow.federation.pending import answer
 
     _show(answer(folder, request, approved=True, standing=standing))

@@ -93,7 +93,7 @@ def evaluate(
     overwrite: Annotated[bool, option(None, "Replace --out once the run has succeeded.", "--overwrite")] = False,
     resume: Annotated[bool, option(None, "Complete the unfinished run of --out.", "--resume")] = False,
     federation: Annotated[Path | None, option("DIR", "Score at this federation's sites, not on FILES.")] = None,
-    engine: Annotated[Engine, option("NAME", "embedded, or flower for `flwr run`.")] = Engine.EMBEDDED,
+    engine: Annotated[Engine, option("NAME", "What simulates the sites: embedded or flower.")] = Engine.EMBEDDED,
     site_column: Annotated[str | None, option("COL", "Split one file into a site for each value of COL.")] = None,
     where: Annotated[Many, option("'COL>=18'", options.WHERE)] = None,
     by: Annotated[Many, option("COL", options.BY)] = None,
@@ -103,13 +103,13 @@ def evaluate(
     missing: Annotated[Many, option("[COL=]VALUE", "Also read this value as missing. Repeatable.")] = None,
     recode: Annotated[Many, option("COL:OLD,OLD=NEW", "Also replace these values. Repeatable.")] = None,
     derive: Annotated[Many, option("'NAME=EXPRESSION'", "Also make this column. Repeatable.")] = None,
-    real: Annotated[Many, option("COL[=VALUE]", "Also accept what the check doubts. Repeatable.")] = None,
-    group: Annotated[str | None, option("COL", "Ties a patient's rows.")] = None,
+    real: Annotated[Many, option("COL[=VALUE]", "Also overrule the data check on COL. Repeatable.")] = None,
+    group: Annotated[str | None, option("COL", options.GROUP)] = None,
     keys: Annotated[Many, option("KEY=VALUE", "Any setting, such as masking=true.", "--set")] = None,
     score: Annotated[str | None, _of_score("COL", "Validate this column as it stands, with no model.")] = None,
     target: Annotated[Many, _of_score("COL", "The outcome that the score predicts, of two classes.")] = None,
     positive: Annotated[str | None, _of_score("CLASS", "The class that counts as the event.")] = None,
-    scale: Annotated[str | None, _of_score("NAME", "probability, percent or points. Default: as it seems.")] = None,
+    scale: Annotated[str | None, _of_score("NAME", "probability, percent or points. Default: detected.")] = None,
     epsilon: Annotated[float | None, option("E", "Refused, with the reason.", hidden=True)] = None,
     wait: Wait = None,
     only: Only = None,
@@ -117,7 +117,7 @@ def evaluate(
 ) -> None:
     """Validate a saved model, or an existing risk score, on labelled rows: overall and by site.
 
-    Standard output gets the scores as JSON. With --out, it gets a summary instead on a terminal or with --score.
+    The scores are printed as JSON. With --out, a summary takes their place on a terminal, and always with --score.
     """
     from hedgerow.engines.evaluation import score_config
     from hedgerow.report import terminal

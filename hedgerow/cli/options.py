@@ -12,24 +12,6 @@ import typer
 from hedgerow.cli.job import JobRequest
 from hedgerow.errors import BadInput
 
-OVERVIEW = """Options of check and train, which `hedgerow train --help` explains:
-
-Run: --target --out --overwrite --resume --method --engine --federation --topology --seed --set
-
-Outcome: --outcome --event --censored --competing --entry --horizon
-
-Study: --where --by --weight --reference --interaction --spline --exposure --term --impute
-
-Columns: --ignore --use --categorical --missing --recode --derive --real --sd-suffix --columns
-
-Validation: --group --chosen --folds --leave-site-out --positive --threshold
-
-Differential privacy: --epsilon --codebook --rows
-
-Experiments: --site-column --sites --split --labelled
-
-With --federation: --wait --only --quorum"""
-
 
 class Engine(StrEnum):
     """What runs a simulation."""
@@ -54,7 +36,8 @@ _deployment = partial(option, rich_help_panel="With --federation", show_default=
 
 WHERE = "Use only the rows that meet this comparison. Repeatable."
 BY = "Also report each value of COL. Repeatable."
-CHOSEN = "Never score the rows whose COL is `chosen`. Default: label_reason."
+CHOSEN = "Says why each row was labelled. Rows marked `chosen` are not scored. Default: label_reason."
+GROUP = "Identifies the patient, if one can have several rows. Its values stay at the site."
 Many = list[str] | None
 Text = str | None
 Threshold = Annotated[float | None, option("P", "Predict the event from this probability, not the saved one.")]
@@ -73,15 +56,21 @@ _OPTIONS: dict[str, Any] = {
     "competing": Annotated[Many, _run("VALUE", "This value of --event is a competing event. Repeatable.")],
     "entry": Annotated[Text, _run("COL", "The time at which a row comes under observation.")],
     "horizon": Annotated[float | None, _run("T", "For a follow-up time, give the risk by this time.")],
-    "out": Annotated[Path | None, _run("DIR", "The run folder to write.")],
+    "out": Annotated[Path | None, _run("DIR", "The folder to write the results in.")],
     "overwrite": Annotated[bool | None, _run(None, "Replace DIR once the run has succeeded.", "--overwrite")],
     "resume": Annotated[bool | None, _run(None, "Complete DIR's unfinished run.", "--resume")],
     "method": Annotated[Text, _run("NAME", "rvfl (the default), boosting, tabfedsl, smudc or glm.")],
-    "engine": Annotated[Engine | None, _run("NAME", "embedded (the default), or flower for `flwr run`.")],
-    "federation": Annotated[Path | None, _run("DIR", "Run at this federation's sites, not on FILES.")],
-    "topology": Annotated[Text, _run("NAME", "complete (the default), ring, star, random or an edge file.")],
+    "engine": Annotated[Engine | None, _run("NAME", "What simulates the sites: embedded (the default) or flower.")],
+    "federation": Annotated[
+        Path | None, _run("DIR", "Run at real sites, not on FILES. DIR is the federation's folder.")
+    ],
+    "topology": Annotated[
+        Text, _run("NAME", "The sites' links: complete (the default), ring, star, random or a file.")
+    ],
     "seed": Annotated[int | None, _run("N", "Seeds every random choice.")],
-    "keys": Annotated[Many, _run("KEY=VALUE", "Any setting, such as preset=paper. Repeatable.", "--set")],
+    "keys": Annotated[
+        Many, _run("KEY=VALUE", "Any key of docs/settings.md, such as preset=paper. Repeatable.", "--set")
+    ],
     "where": Annotated[Many, _study("'COL>=18'", WHERE)],
     "by": Annotated[Many, _study("COL", BY)],
     "weight": Annotated[Text, _study("COL", "Sampling weights, or counts with --set weights=frequency.")],
@@ -91,19 +80,23 @@ _OPTIONS: dict[str, Any] = {
     "exposure": Annotated[Text, _study("COL", "glm: the time or size at risk, which makes a count a rate.")],
     "term": Annotated[Text, _study("TERM", "glm: also show each consenting site's own estimate of TERM.")],
     "impute": Annotated[int | None, _study("M", "glm: impute missing cells M times, and pool the estimates.")],
-    "ignore": Annotated[Many, _columns("COL", "Leave a column out. Repeatable, as are the next six.")],
-    "use": Annotated[Many, _columns("COL", "Read only the columns so named as features.")],
-    "categorical": Annotated[Many, _columns("COL", "Read a column's numbers as codes.")],
-    "missing": Annotated[Many, _columns("[COL=]VALUE", "Read a value as missing. COL may be SITE/COL.")],
-    "recode": Annotated[Many, _columns("COL:OLD,OLD=NEW", "Replace values in a column, or in SITE/COL.")],
-    "derive": Annotated[Many, _columns("'NAME=EXPRESSION'", "Make a column, such as 'old=age>=65'.")],
-    "real": Annotated[Many, _columns("COL[=VALUE]", "Accept what the check doubts. COL may be SITE/COL.")],
+    "ignore": Annotated[Many, _columns("COL", "Leave a column out. Repeatable.")],
+    "use": Annotated[Many, _columns("COL", "Read only the named columns as features. Repeatable.")],
+    "categorical": Annotated[Many, _columns("COL", "Read a column's numbers as categories. Repeatable.")],
+    "missing": Annotated[Many, _columns("[COL=]VALUE", "Read a value as missing. COL may be SITE/COL. Repeatable.")],
+    "recode": Annotated[Many, _columns("COL:OLD,OLD=NEW", "Replace values in a column, or in SITE/COL. Repeatable.")],
+    "derive": Annotated[Many, _columns("'NAME=EXPRESSION'", "Make a column, such as 'old=age>=65'. Repeatable.")],
+    "real": Annotated[
+        Many, _columns("COL[=VALUE]", "Overrule the data check on COL or SITE/COL: it is right. Repeatable.")
+    ],
     "sd_suffix": Annotated[Text, _columns("SUFFIX", "Column x+SUFFIX holds the standard deviation of x.")],
     "columns": Annotated[Text, _columns("A,B,C", "The column names, for files without a header.")],
-    "group": Annotated[Text, _validation("COL", "Ties a patient's rows. Never sent, modelled or split.")],
+    "group": Annotated[Text, _validation("COL", GROUP)],
     "chosen": Annotated[Text, _validation("COL", CHOSEN)],
-    "folds": Annotated[int | None, _validation("K", "Folds. 1 holds out a fifth, and 0 scores nothing.")],
-    "leave_site_out": Annotated[bool | None, _validation(None, "Score each site unseen.", "--leave-site-out")],
+    "folds": Annotated[int | None, _validation("K", "Cross-validate in K folds. 1 holds out a fifth, and 0 nothing.")],
+    "leave_site_out": Annotated[
+        bool | None, _validation(None, "Score each site with a model of the other sites.", "--leave-site-out")
+    ],
     "positive": Annotated[Text, _validation("CLASS", "The class that counts as the event.")],
     "threshold": Annotated[float | None, _validation("P", "Predict the event from this probability.")],
     "epsilon": Annotated[float | None, _privacy("E", "Make all that leaves a site differentially private.")],

@@ -102,7 +102,7 @@ def _refuse_strays(table: Table, name: str, column: Column, unread: Booleans, as
     forgiven = column.count() // 2 if "strays-missing" in table.settings.reading_rules else 0
     if len(strays) <= forgiven:
         return
-    way_out = "Correct them, or name them with --missing COL=VALUE."
+    way_out = "Correct them, replace them with --recode COL:OLD=NEW, or name them with --missing COL=VALUE."
     if as_dates and column.dtype.kind == "f":
         way_out = "If they are a spreadsheet's serial numbers, format them as dates and save the file again."
     elif not as_dates and column.dtype.kind == "M":

@@ -129,7 +129,7 @@ def _parts(request: ApprovalRequest, config: SiteConfig, last: ApprovalRequest |
 def _standing_of_key(is_pinned: bool, config: SiteConfig) -> str:
     if config.peers is not None:
         return "which must be in `peers`."
-    return "as before." if is_pinned else "which is NEW here. Have that site's own people confirm it: approval pins it."
+    return "as before." if is_pinned else "which is NEW here. Confirm it with that site's people before you approve."
 
 
 def _sends(request: ApprovalRequest, config: SiteConfig) -> str:
@@ -149,8 +149,15 @@ def _sends(request: ApprovalRequest, config: SiteConfig) -> str:
             f"{request.terms.settings['delta']:g}. The site's budget so far: "
             f"{Budget(config.work, config.policy).summary() or 'nothing spent, and no limit.'}"
         )
-    shown = "shown to all, as far as the floor allows" if config.policy.show_own_figures else "withheld"
-    return f"{amount}. {sums} Its column names are in the result. Its own counts and scores are {shown}."
+    settings = request.terms.settings
+    if request.masked and request.terms.job == "train" and settings["method"] == "tabfedsl":
+        sums += " The coordinator also reads each round's mean weights."
+    noise = "Most totals have noise." if settings["perturb"] else "THE TOTALS HAVE NO NOISE: rows can be read."
+    shown = "shown to all under its name, but for small counts" if config.policy.show_own_figures else "withheld"
+    return (
+        f"{amount}. {sums} {noise} The result names the columns and their common categories. This site's own counts "
+        f"and scores are {shown}."
+    )
 
 
 def _changes(request: ApprovalRequest, last: ApprovalRequest) -> str:

@@ -139,6 +139,8 @@ def _scores_of(metrics: Json, target: str, kind: OutcomeKind) -> Iterator[str]:
     keys = tables.score_keys(metrics) if "evaluation" in metrics else kind.compared
     yield from (*_headlines(metrics, target), "")
     yield from _score_table(lines + tables.rival_lines(metrics, target), kind, keys)
+    if len(divisions["  "]) <= _MOST_SITES:
+        yield from filter(None, [wording.about_site_scores(metrics)])
     yield from wording.withheld_sites(metrics)
     if "joining" in metrics:
         headline, detail = wording.answer(metrics["joining"][target])

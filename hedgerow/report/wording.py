@@ -145,6 +145,13 @@ def withheld(metrics: Json, site: str) -> str:
     return "withheld"
 
 
+def about_site_scores(metrics: Json) -> str:
+    """Say why the sites' lines of a table of scores may not match its total, if they may not."""
+    if not metrics["settings"].get("perturb") or len(metrics["site_scores"]) < 2:
+        return ""
+    return "For privacy, each site's scores have noise and counts may be rounded, so they may not match the total."
+
+
 def withheld_sites(metrics: Json) -> list[str]:
     """Name the withheld sites, in one sentence for each reason."""
     by_reason: dict[str, list[str]] = {}
@@ -240,8 +247,8 @@ def answer(joining: Json) -> tuple[str, str]:
     singly = [f"{words} at {counted(verdicts[name], 'site')}" for name, words in _VERDICTS.items() if verdicts[name]]
     losers = [name for name, site in sites.items() if site["own_rows"]["verdict"] == "loss"]
     with_new_classes = sum(site["all_rows"]["verdict"] == "gain" for site in sites.values())
-    sentences = [f"Together: {_VERDICTS[together]}."]
-    sentences.append(f"One by one: {', '.join(singly)}." if sites else "Every site's own scores are withheld.")
+    sentences = [f"Against each site's own model, over all the sites: {_VERDICTS[together]}."]
+    sentences.append(f"Site by site: {', '.join(singly)}." if sites else "Every site's own scores are withheld.")
     if losers:
         sentences.append(f"Alone does better at {listing(losers, most=4)}.")
     if not joining["informative"]:

@@ -315,6 +315,7 @@ def test_a_request_spells_out_subgroups_and_survival(site):
     shown = " ".join(" ".join(pending_text(site.folder)).split())
     assert "'age' is a follow-up time, and 'y' says whether the event ended it. Survival curves are drawn." in shown
     assert "for each value of 'ward'" in shown
+    assert "Most totals have noise. The result names the columns and their common categories." in shown
 
 
 @pytest.mark.slow

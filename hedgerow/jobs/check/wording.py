@@ -62,22 +62,31 @@ def finding_warnings(findings: Sequence[Finding], settings: Settings, is_forecas
         others = alike[_MOST_OF_A_KIND:]
         if others:
             warnings[-1] += f" The same holds at some sites for {listing(finding.column for finding in others)}."
+            warnings[-1] += _one_rule_for_all(alike)
     return warnings
+
+
+def _one_rule_for_all(findings: Sequence[Finding]) -> str:
+    """Offer one `--missing` in place of many, if many columns hold the same code."""
+    coded = (finding for finding in findings if finding.kind == Kind.SENTINEL)
+    columns_by_code = Counter(code for finding in coded for code in _values(finding))
+    for code, columns in columns_by_code.most_common(1):
+        if columns > _MOST_OF_A_KIND:
+            return f" If {code} means 'not measured' in every column, one rule will do: --missing {argument(code)}."
+    return ""
 
 
 def refusal(findings: Sequence[Finding], misread: Sequence[str], settings: Settings) -> str:
     """Say why a run stops, and the ways to go on. The doubts in reading come in words, as `misread`."""
     told = " ".join([*misread[:_MOST_OF_A_KIND], *finding_warnings(findings, settings, is_forecast=False)])
-    coded = (finding for finding in findings if finding.kind == Kind.SENTINEL)
-    columns_by_code = Counter(code for finding in coded for code in _values(finding))
-    for code, columns in columns_by_code.most_common(1):
-        if columns > _MOST_OF_A_KIND:
-            told += f" If {code} means 'not measured' in every column, one rule will do: --missing {argument(code)}."
     return f"The data check stopped the run, since its figures would be wrong. {told}"
 
 
 def _told(finding: Finding, settings: Settings, is_forecast: bool) -> str:
-    sites = _sites({name: oddity.detail for name, oddity in finding.shown.items()}, finding.sites)
+    details = {name: oddity.detail for name, oddity in finding.shown.items()}
+    sites = _sites(details, finding.sites)
+    if finding.kind == Kind.TWO_SPELLINGS and len(details) > 1 and len(set(details.values())) == 1:
+        sites = f"{finding.sites} sites taken together ({next(iter(details.values()))})"  # each may hold only one
     sentences = [_SENTENCES[finding.kind].format(column=finding.column, sites=sites, target=finding.target)]
     sentences += filter(None, [_remedy(finding, settings)])
     if finding.stops:

@@ -252,7 +252,8 @@ semi-exact match at most one.</p>
 {% if scores.rows %}
 {% set lines = [tables.overall_line(metrics, target)] + tables.site_lines(metrics, target) %}
 {{ parts.score_table("Site", lines, tables.score_keys(metrics), "site", details.get("positive") is not none) }}
-<p class="note">Small figures are 95% intervals. {{ note(target, scores, details) }}</p>
+<p class="note">Small figures are 95% intervals. {{ note(target, scores, details) }}
+{{ wording.about_site_scores(metrics) }}</p>
 {% if target in metrics.get("meta_analysis", ()) %}{{ across_sites(target, metrics.meta_analysis[target]) }}{% endif %}
 {% if metrics.baselines is defined %}{{ rivals(target) }}{% endif %}
 {{ figures(target, scores, details) }}
