@@ -53,6 +53,17 @@ def test_a_difference_is_told_once(count, odd, change, warning):
     assert warning in found
 
 
+def test_one_rule_is_offered_for_a_code_that_many_columns_hold():
+    coded = {f"lab{n}": in_some("weight", lambda _: -1)["weight"] for n in range(7)}
+    assert "one rule will do: --missing -1." in " ".join(warnings_for(sites(1, "a", **coded)))
+
+
+def test_two_spellings_are_told_once_for_all_the_sites():
+    frames = {name: own.assign(sex=["female", "male"] * 60) for name, own in sites(3).items()}
+    found = " ".join(warnings_for(frames | {"c": frames["c"].assign(sex=["F", "M"] * 60)}))
+    assert "at 3 sites taken together ('f', 'female'; 'm', 'male')." in found
+
+
 def test_a_shift_shows_although_the_last_code_is_under_the_floor():
     frames = sites(3, "abc", stage=np.repeat(range(5), [50, 40, 20, 8, 2]))
     (found,) = warnings_for(frames | {"b": frames["b"].assign(stage=frames["b"]["stage"] + 1)})
