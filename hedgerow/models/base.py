@@ -1,12 +1,12 @@
 """What a method provides: its fitting steps, its cost, and a fitted predictor."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import field
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
@@ -99,10 +99,30 @@ class Fitting(NamedTuple):
         The predictor of all the labels, and then that of each fold.
     finish
         Completes the first. Its exchange shares the round of the held-out scores.
+    linear, labelled_only
+        From a `Leader`: each fold's linear baseline, and its fit without the unlabelled rows.
     """
 
     predictors: list[Predictor]
     finish: Callable[[], FinalFit]
+    linear: Sequence[BaselinePredictor] = ()
+    labelled_only: Sequence[Predictor] = ()
+
+
+@runtime_checkable
+class Leader(Protocol):
+    """A `Learner` that can fit its folds' baselines from its own sums of the labels, so that they need no others."""
+
+    def leads_baselines(self, schema: Schema, settings: Any) -> bool:
+        """Say whether it does so in a run that has folds."""
+
+    def fit_with_baselines(
+        self, site: Site, task: Task, settings: Any, trainings: list[Booleans], labelled_only: Task | None
+    ) -> Fitting:
+        """Do as `fit` for every row and then each fold, and fit the baselines unless the settings turn them off.
+
+        `labelled_only` is the task without its unlabelled rows, if the method is to be fitted to that too.
+        """
 
 
 def learner_of(method: str) -> Learner:

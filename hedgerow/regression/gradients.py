@@ -55,11 +55,12 @@ class ReadRows(NamedTuple):
 
 
 class Scales(NamedTuple):
-    """Factors on a row's `features`, under which their length is clipped to 1, and on the two parts of a step's sum."""
+    """Factors on a row's `features`, under which their length is clipped to 1, and on the parts of a step's sum."""
 
     features: Floats
     gradient: Floats
     sizes: Floats
+    bends: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ class Regression:
 
         def own_term() -> tuple[Floats, Floats, Floats]:
             gradient, sizes, bends = self._sums(state, scales.features, unit)
-            return gradient * scales.gradient, sizes * scales.sizes, triangle_of(bends) / unit
+            return gradient * scales.gradient, sizes * scales.sizes, triangle_of(bends) * scales.bends / unit
 
         gradient, sizes, bends = self.site.sum(release, own_term)
         noise = self.site.noise(release)
@@ -132,20 +133,25 @@ class Regression:
             (noise / scales.gradient) ** 2,
             sizes / scales.sizes,
             (noise / scales.sizes) ** 2,
-            symmetric(bends) * unit,
-            (noise * unit) ** 2,
+            symmetric(bends) * unit / scales.bends,
+            (noise * unit / scales.bends) ** 2,
         )
+
+    def measure(self, state: Descent) -> tuple[Totals, GuardedFamily]:
+        """Give one step's totals, and the guard for the next. In a few steps, baseline hazards are fitted again."""
+        if state.steps not in RATE_STEPS or state.guard.rates < 2:
+            return self.totals(state), state.guard
+        scores = partial(self.scores, state.trial)
+        totals, guard = self.site.together(
+            partial(self.totals, state), partial(self.refit_rates, state.guard, scores, keep_level=True)
+        )
+        return totals, guard
 
     def descend(self, state: Descent, spectrum: Spectrum, steps: int) -> Descent:
         """Take up to so many further steps."""
 
         def step(state: Descent) -> Descent:
-            if state.steps not in RATE_STEPS or state.guard.rates < 2:
-                return self.advance(state, self.totals(state), spectrum)
-            scores = partial(self.scores, state.trial)
-            totals, guard = self.site.together(
-                partial(self.totals, state), partial(self.refit_rates, state.guard, scores, keep_level=True)
-            )
+            totals, guard = self.measure(state)
             return replace(self.advance(state, totals, spectrum), guard=guard)
 
         return self.site.loop(self.design.name, step, state, steps, shared=True)
@@ -185,6 +191,10 @@ class Regression:
         among_kept = weights > 0
         places = self._kept_rows()[among_kept]
         return ReadRows(places, self.task.labels[places, self.target], weights[among_kept], among_kept)
+
+    def features(self) -> Floats:
+        """Give the centred features of all the kept rows at once, which only a short table can afford."""
+        return np.vstack([features for features, _, _ in self._chunks(self.read())], dtype=np.float64)
 
     def scores(self, weights: Floats) -> Floats:
         """Give the scores of the rows that it reads, as (outputs, rows)."""

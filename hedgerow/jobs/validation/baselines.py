@@ -1,5 +1,6 @@
 """Fits the network's baselines: a plainer joint model, the method without unlabelled rows, and the null model."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +16,7 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.validation.folds import Folds
 from hedgerow.jobs.validation.scored_rows import PredictRows
-from hedgerow.models.base import BaselinePredictor, Predict, learner_of
+from hedgerow.models.base import BaselinePredictor, Fitting, Predict, Predictor, learner_of
 from hedgerow.numerics.sums import sum_by
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
@@ -43,6 +44,12 @@ class Baselines:
     null: list[Floats]
     joint: dict[str, list[BaselinePredictor]]
     labelled_only: list[Predict]
+
+    @staticmethod
+    def of(schema: Schema, fitting: Fitting) -> "Baselines":
+        """Take those that a method fitted beside its folds."""
+        joint = {kind_of(schema).linear_name: list(fitting.linear)}
+        return Baselines(null_of(schema), joint, _predicting(schema, fitting.labelled_only))
 
     def held_out(self, task: Task, folds: Folds) -> dict[str, PredictRows]:
         """Give each baseline's held-out predictions, by its name."""
@@ -120,16 +127,28 @@ def without_unlabelled(schema: Schema, settings: Settings) -> tuple[Schema, Sett
     return replace(schema, rows=schema.labels), settings.model_copy(update=keys)
 
 
+def labelled_task(site: Site, task: Task, settings: Settings) -> Task | None:
+    """Give the task without its unlabelled rows, if the method is to be fitted to that too."""
+
+    def made() -> Task | None:
+        found = without_unlabelled(task.schema, settings)
+        return found and replace(task.only(np.asarray(task.known.any(axis=1))), schema=found[0], keeps_first=False)
+
+    return site.cached("labelled rows", made)
+
+
 def _fit_labelled_only(site: Site, task: Task, settings: Settings, folds: Folds) -> list[Predict]:
     """Fit the run's method to each fold without the unlabelled rows, under the noise that its own folds get."""
-    found = site.cached("without unlabelled rows", lambda: without_unlabelled(task.schema, settings))
-    if found is None:
+    only = labelled_task(site, task, settings)
+    if only is None:
         return []
-    (schema, own), labelled = found, np.asarray(task.known.any(axis=1))
-    only = site.cached("labelled rows", lambda: replace(task.only(labelled), schema=schema, keeps_first=False))
-    trainings = [training[labelled] for training in folds.trainings]
-    fitted = learner_of(settings.method).fit(Branch(site, "labelled only"), only, own, trainings)
-    return [partial(predictor.predict, schema) for predictor in fitted]
+    own = settings.model_copy(update=method_named(settings.method).without_unlabelled)
+    trainings = [training[task.known.any(axis=1)] for training in folds.trainings]
+    return _predicting(only.schema, learner_of(own.method).fit(Branch(site, "labelled only"), only, own, trainings))
+
+
+def _predicting(schema: Schema, predictors: Sequence[Predictor]) -> list[Predict]:
+    return [partial(predictor.predict, schema) for predictor in predictors]
 
 
 def defaults_of(method: str, settings: Settings, **keys: int) -> Settings:

@@ -17,13 +17,13 @@ from hedgerow.jobs.schema.limits import NO_LIMITS, Limits
 from hedgerow.jobs.validation import importance, joining
 from hedgerow.jobs.validation.acceptance import finish_with_bounds
 from hedgerow.jobs.validation.at_home import fit_at_home, has_local_baseline
-from hedgerow.jobs.validation.baselines import Baselines, agree_fair_counts, fit_baselines
+from hedgerow.jobs.validation.baselines import Baselines, agree_fair_counts, fit_baselines, labelled_task
 from hedgerow.jobs.validation.by_subgroup import Subgroups, agree_subgroups, score_subgroups
-from hedgerow.jobs.validation.folds import Split
+from hedgerow.jobs.validation.folds import Folds, Split
 from hedgerow.jobs.validation.learning_curve import learning_curves, measure_gaps
 from hedgerow.jobs.validation.scored_rows import ScoredRows, take_census
 from hedgerow.jobs.validation.scoring import JOINT, OWN, score_everywhere
-from hedgerow.models.base import FinalFit, Fitting, Predict, learner_of
+from hedgerow.models.base import FinalFit, Fitting, Leader, Predict, learner_of
 from hedgerow.numerics.threads import aside
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.scorer import CLEAR
@@ -69,9 +69,8 @@ def fit_and_score(
         return fit(site, task, settings, [every_row]).finish(), Validation(split.design.name, ScoreSheet({}))
 
     rows = split.folds.scored(task)
-    fitting, baselines, census, subgroups, fair = site.together(
-        lambda: fit(site, task, settings, [every_row, *split.folds.trainings]),
-        lambda: fit_baselines(site, task, settings, split.folds) if settings.baselines else None,
+    (fitting, baselines), census, subgroups, fair = site.together(
+        lambda: _fit_folds(site, task, settings, split.folds, fit),
         lambda: site.shared(take_census, site, task, settings, rows),
         lambda: site.shared(agree_subgroups, site, task, rows, limits) if settings.by else [],
         lambda: site.shared(agree_fair_counts, site, task) if split.has_chosen and settings.baselines else None,
@@ -92,6 +91,19 @@ def fit_and_score(
     curves = learning_curves(task.schema, validation.overall.scores, gaps) if has_curve else {}
     curves = printed(curves, scored.floor, site.noise(_LABELS))
     return finished, replace(validation, bounds=bounds, learning_curves=curves)
+
+
+def _fit_folds(site: Site, task: Task, settings: Settings, folds: Folds, fit: Fit) -> tuple[Fitting, Baselines | None]:
+    """Fit the method to every label and to each fold, and in the same rounds any baselines."""
+    learner, trainings = learner_of(settings.method), [np.ones(len(task.rows), dtype=bool), *folds.trainings]
+    if isinstance(learner, Leader) and site.cached("leads", lambda: learner.leads_baselines(task.schema, settings)):
+        fitting = learner.fit_with_baselines(site, task, settings, trainings, labelled_task(site, task, settings))
+        return fitting, Baselines.of(task.schema, fitting) if settings.baselines else None
+    fitting, baselines = site.together(
+        lambda: fit(site, task, settings, trainings),
+        lambda: fit_baselines(site, task, settings, folds) if settings.baselines else None,
+    )
+    return fitting, baselines
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ class Folds:
         return [self.of_rows != fold for fold in range(self.count)]
 
     def scored(self, task: Task) -> Integers:
-        """Give the rows to score. A chosen row is not, but has a fold, to stay with its group, copies or site."""
+        """Give the rows to score. A chosen row is not, but may have a fold, to stay with its group, copies or site."""
         return np.flatnonzero((self.of_rows != NOT_SCORED) & task.may_hold_out)
 
     def predict(self, schema: Schema, models: Sequence[Predict], rows: Rows, places: Integers) -> list[Floats]:

@@ -104,14 +104,18 @@ class Plan:
         tree_rounds = (settings.rounds - BLEND_ROUNDS) * has_trees
         return Plan(settings, ramps, first, waves, held_out, steps, last, tuned, pairs, tree_rounds)
 
+    @property
+    def is_small(self) -> bool:
+        """Whether the labels are too few for trees, and for tuning at length."""
+        return not self.held_out and self.tuned_steps <= LARGE_STEPS
+
     def has_factors(self, schema: Schema) -> bool:
         """Say whether to seek factors among the unlabelled rows. Many labels need none.
 
         They pay only for classes. For numbers, counts and follow-up times they added nothing, or did a little harm.
         """
-        is_small = not self.held_out and self.tuned_steps <= LARGE_STEPS
         has_room = self.settings.inputs == "ranked" and schema.most_features is None
-        return is_small and has_room and kind_of(schema).has_levels and schema.has_many_unlabelled
+        return self.is_small and has_room and kind_of(schema).has_levels and schema.has_many_unlabelled
 
 
 def pairs_of(schema: Schema) -> int:

@@ -17,7 +17,7 @@ from hedgerow.models.rvfl.backbone import bare_backbone
 from hedgerow.models.rvfl.features import Features, draw_waves, steps_of
 from hedgerow.models.rvfl.fit import tuning
 from hedgerow.models.rvfl.fit.autoencoders import stack
-from hedgerow.models.rvfl.fit.factors import agree_factors
+from hedgerow.models.rvfl.fit.factors import Factors, agree_factors
 from hedgerow.models.rvfl.inputs import Draws, inputs_of
 from hedgerow.models.rvfl.plan import FIRST_STEPS, Plan
 from hedgerow.models.rvfl.predictor import Network
@@ -44,12 +44,10 @@ def fit_networks(
     site: Site, task: Task, plan: Plan, trainings: list[Booleans], learning: Booleans
 ) -> list[FittedNetwork]:
     """Fits a network to each mask of `trainings`: to its `learning` rows first, and then to all of them."""
-    network, factors = site.together(
-        *(partial(site.shared, agree, site, task, plan) for agree in (_agree_network, agree_factors))
-    )
+    network, factors = agree_features(site, task, plan)
     schema, network = task.schema, factors.added_to(network)
     shares, tuned_shares = (SHARES, TUNED_SHARES) if plan.held_out else (SMALL_SHARES, SMALL_TUNED_SHARES)
-    design = factors.extended(_design("network", schema, network, shares))
+    design = factors.extended(design_of("network", schema, network, shares))
     masks, targets = [training & learning for training in trainings], len(schema.targets)
     of_fits = partial(repeats_of, schema, fits=len(masks), first_is_kept=task.keeps_first)
     starts = start_fits(site, task, design, masks, of_fits(plan.steps + plan.last_steps))
@@ -70,7 +68,7 @@ def fit_networks(
             starts[0].regression.release_features()
         if is_tuned:
             own = site.shared(tuning.tuned, network, plan, fits, pairs)
-            tuned = factors.extended(_design(f"network {number + 1}, tuned", schema, own, tuned_shares))
+            tuned = factors.extended(design_of(f"network {number + 1}, tuned", schema, own, tuned_shares))
             gradients, earlier = plan.tuned_steps + plan.last_steps, [fit.state for fit in fits]
             fits = start_fits(site, task, tuned, [masks[number]], [repeats * gradients], earlier)
         fits = descended(fits, plan.tuned_steps - 1 if is_tuned else plan.steps - first_steps)
@@ -89,6 +87,14 @@ def _widened(fit: Fit, times: float, training: Booleans) -> Fit:
     return Fit(regression, fit.spectrum, fit.state.on_more_rows(times - 1))
 
 
+def agree_features(site: Site, task: Task, plan: Plan) -> tuple[Network, Factors]:
+    """Agrees the features that read no label: the network's, and any factors to add to them."""
+    network, factors = site.together(
+        *(partial(site.shared, agree, site, task, plan) for agree in (_agree_network, agree_factors))
+    )
+    return network, factors
+
+
 def _agree_network(site: Site, task: Task, plan: Plan) -> Network:
     """Trains the autoencoders on every row, labelled or not, and draws the other features."""
     settings = plan.settings
@@ -101,7 +107,7 @@ def _agree_network(site: Site, task: Task, plan: Plan) -> Network:
     return Network(settings.inputs, backbone, features)
 
 
-def _design(name: str, schema: Schema, network: Network, shares: tuple[float, ...]) -> Design:
+def design_of(name: str, schema: Schema, network: Network, shares: tuple[float, ...]) -> Design:
     """The network's features. An input and its ramps share their column's penalty."""
     inputs, backbone, features = inputs_of(schema, network.scaling), network.backbone, network.features
     blocks = backbone.link_size, backbone.code_size, len(features.waves), len(features.steps)

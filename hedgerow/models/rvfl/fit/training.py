@@ -41,8 +41,7 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
     """Fits a model for each mask, as `Learner.fit` describes. They share the features, which read no label."""
     if not settings.uses_likelihood:
         return paper.fit(site, task, settings, trainings)
-    group_size = _agree_group_size(site, task)
-    plan = site.cached("rvfl plan", lambda: Plan.of(task.schema, settings, group_size, site.noise(_GROUPS) > 0))
+    plan = agree_plan(site, task, settings)
     held_out = site.cached("held out", lambda: by_lot(task, "held out", plan.held_out) & task.may_hold_out)
     # A row with many twins is both learned from and judged by, since its own label hardly moves its score.
     common = site.cached("common rows", lambda: are_common(task)) if plan.held_out else held_out
@@ -67,7 +66,7 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
     def finish_all(number: int) -> Predictor:
         network = networks[number].network
         blends = tuple(site.together(*(partial(site.shared, finish, number, target) for target in targets)))
-        return BlendPredictor(network, blends, _describe(plan, networks[number], blends))
+        return BlendPredictor(network, blends, describe(plan, networks[number], blends))
 
     predictors = site.together(*(partial(finish_all, number) for number in range(len(trainings))))
     for _, last in (fits for each in networks for fits in each.fits):
@@ -78,6 +77,12 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
 def cost(schema: Schema, settings: RVFLSettings, fits: int) -> Cost:
     """Gives an upper estimate of the cost of this many fits."""
     return (planning.cost if settings.uses_likelihood else paper.cost)(schema, settings, fits)
+
+
+def agree_plan(site: Site, task: Task, settings: RVFLSettings) -> Plan:
+    """Sizes the model. With `--group` that takes a sum."""
+    group_size = _agree_group_size(site, task)
+    return site.cached("rvfl plan", lambda: Plan.of(task.schema, settings, group_size, site.noise(_GROUPS) > 0))
 
 
 def _agree_group_size(site: Site, task: Task) -> float:
@@ -110,7 +115,7 @@ def _blend(first: Descent, fit: Fit, forest: Forest, held_out: Booleans) -> Blen
     return Blend(score, forest if on_trees else None, on_trees)
 
 
-def _describe(plan: Plan, fitted: FittedNetwork, blends: tuple[Blend, ...]) -> str:
+def describe(plan: Plan, fitted: FittedNetwork, blends: tuple[Blend, ...]) -> str:
     """Says what was fitted, for the report's methods paragraph."""
     settings, features = plan.settings, fitted.network.features
     read = ["the inputs, " + ("min-max scaled" if settings.inputs == "min-max" else "scaled by z-score and rank")]
