@@ -101,29 +101,28 @@ class Follower(Regression):
             gradient_noise=difference.gradient_noise + self.share**2 * noise,
         )
 
+    def slopes(self, regression: Regression, state: Descent) -> Floats:
+        """Give a fit's gradient in each labelled row's scores, as (outputs, rows). It is 0 for a row that is not read.
+
+        Every fit weighs a long row as the model does. Otherwise that row's label would not cancel.
+        """
+        (model, of_model), rows = self.model, regression.read()
+        own = state.guard.loss(regression.scores(state.trial), rows.labels).gradient
+        slopes = np.zeros((len(own), len(rows.among_kept)))
+        slopes[:, rows.among_kept] = own * rows.weights * within(np.linalg.norm(own, axis=0), state.limits()[0])
+        return slopes * within(np.sqrt(model.features() ** 2 @ model.scales(of_model).features ** 2), 1)
+
     def _limit(self, state: Descent) -> float:
         """A held-out row is never clipped to this, and so cancels exactly."""
         return max(state.limits()[0], self.leader.state.limits()[0])
 
     def _sums(self, state: Descent, exposures: Floats, bend_limit: float) -> tuple[Floats, Floats, Floats]:
-        (model, of_model), features = self.model, self.features()
-        slopes = _slopes(self, state) - self.share * _slopes(*self.leader)
-        # Every fit weighs a long row as the model does. Otherwise its label would not cancel.
-        slopes *= within(np.sqrt(model.features() ** 2 @ model.scales(of_model).features ** 2), 1)
-        people, rows = np.ones(len(features)), model.read()
-        people[rows.among_kept] = rows.weights
-        lengths = np.linalg.norm(slopes, axis=0) * np.sqrt(features**2 @ exposures**2) / people
+        features, rows = self.features(), self.model.regression.read()
+        slopes, weights = self.slopes(self, state) - self.share * self.slopes(*self.leader), np.ones(len(features))
+        weights[rows.among_kept] = rows.weights
+        lengths = np.linalg.norm(slopes, axis=0) * np.sqrt(features**2 @ exposures**2) / weights
         _, sizes, bends = super()._sums(state, exposures, bend_limit)
         return slopes * within(lengths, self._limit(state)) @ features, sizes, bends
-
-
-def _slopes(regression: Regression, state: Descent) -> Floats:
-    """Each labelled row's clipped gradient in its scores, as (outputs, rows). It is 0 for a row that is not read."""
-    rows = regression.read()
-    own = state.guard.loss(regression.scores(state.trial), rows.labels).gradient
-    slopes = np.zeros((len(own), len(rows.among_kept)))
-    slopes[:, rows.among_kept] = own * rows.weights * within(np.linalg.norm(own, axis=0), state.limits()[0])
-    return slopes
 
 
 @record

@@ -50,6 +50,21 @@ def test_a_chosen_row_stays_out_of_the_fit_that_scores_its_group_or_site(keys, m
     assert not any(seen)
 
 
+def test_every_fold_learns_from_a_chosen_row_unless_it_has_a_copy(monkeypatch):
+    frame, seen, fit_and_score = half_chosen(120), [], cross_validation.fit_and_score
+    frame["weight"] = np.random.default_rng(0).normal(70, 9, 120).round(3)
+    is_chosen, copied = (frame["label_reason"] == "Chosen").to_numpy(), (frame["label_reason"] == "random").argmax()
+
+    def spy(site, task, settings, split, *rest):
+        seen.append(np.array(split.folds.trainings))
+        return fit_and_score(site, task, settings, split, *rest)
+
+    monkeypatch.setattr("hedgerow.jobs.train.fit_and_score", spy)
+    train([pd.concat([frame, frame.loc[[copied]].assign(label_reason="chosen")])], EXACT | {"coefficients": False})
+    assert (seen[0][:, :-1].all(axis=0) == is_chosen).all()
+    assert (seen[0][:, -1] == seen[0][:, copied]).all()
+
+
 @pytest.mark.parametrize(
     "method", ["glm", *(pytest.param(each, marks=pytest.mark.slow) for each in ("rvfl", "boosting"))]
 )

@@ -12,6 +12,7 @@ from hedgerow.exchange.clipping import within
 from hedgerow.models.rvfl.fit import tuning
 from hedgerow.models.rvfl.inputs import inputs_of
 from hedgerow.regression.descent import Descent
+from hedgerow.regression.following import Follower
 from hedgerow.regression.gradients import Regression
 
 BASELINE = "linear model"
@@ -34,13 +35,26 @@ def _of_design(run: Run, exchanges: list[Exchange]) -> list[Sums | Fits]:
     for exchange in exchanges:
         calls = exchange.arguments("totals")
         regression, state = calls[run.reader]
-        scales, slopes = regression.scales(state), _slopes(state, state.trial @ features.T)
-        slopes *= within(np.abs(slopes), state.limits()[0]) * within(np.sqrt(squares @ scales.features**2), 1)
+        is_following = isinstance(regression, Follower)
+        if is_following and regression.share == 1:  # a baseline's difference from its fold, in which the labels cancel
+            continue
+        of_model = regression.model.state if is_following else state
+        scales, slopes = regression.scales(state), _slopes(of_model, of_model.trial @ features.T)
+        slopes *= within(np.abs(slopes), of_model.limits()[0]) * within(np.sqrt(squares @ scales.features**2), 1)
         total = (exchange.total[0][0] - exchange.terms[run.reader][0][0]) / scales.gradient
         noise = run.noise_left * (exchange.release.noise / scales.gradient) ** 2
         read = {site: _read(own) for site, (own, _) in calls.items()}
+        if is_following:
+            total -= sum(_by_other_weights(*call) for site, call in calls.items() if site != run.reader)
+            read = {site: own - regression.share for site, own in read.items()}
         steps.append((Sums(features, slopes, total, noise), read))
-    return of_fits(run, steps)
+    return of_fits(run, steps) if steps else []
+
+
+def _by_other_weights(fold: Follower, state: Descent) -> np.ndarray:
+    """The part of a fold's difference that comes from its weights not being the model's. The reader is told it."""
+    slopes = fold.slopes(fold, state) - fold.read().among_kept * fold.slopes(*fold.model)
+    return slopes[0] @ fold.features()
 
 
 def _pairs(run: Run) -> list[Sums | Fits]:

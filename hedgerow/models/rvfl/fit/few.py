@@ -31,7 +31,7 @@ from hedgerow.regression.ridge import Fit, LinearScore, predict_scores, read_out
 from hedgerow.storage.records import Booleans, Floats
 
 MOST_LABELS = 5000  # a rare class among more has a single fold, which needs little more noise than the model
-# A fold that is tuned has features of its own, and so follows nobody. Its noise is this times the model's, as a variance.
+# A tuned fold has features of its own, and so follows nobody. Its noise has this times the model's variance.
 TUNED_FOLD_NOISE = 2.0
 
 
