@@ -185,7 +185,8 @@ def test_a_cohort_is_described_and_a_glm_fitted_as_embedded(trial, hospitals, tm
     keys = {"job": "describe", "by": "sex", "missing": "chol=0", "masking": True, "out": str(tmp_path / "here")}
     in_one_process(trial, keys)
     assert (tmp_path / "live/cohort.csv").read_bytes() == (tmp_path / "here/cohort.csv").read_bytes()
-    assert_as_embedded(trial, hospitals, tmp_path / "glm", {"method": "glm", "missing": "chol=0"})
+    often_filled = '["age", "sex", "chol", "oldpeak"]'  # two of the hospitals have hardly a complete row
+    assert_as_embedded(trial, hospitals, tmp_path / "glm", {"method": "glm", "missing": "chol=0", "use": often_filled})
 
 
 @pytest.mark.extended

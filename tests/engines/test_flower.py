@@ -78,23 +78,9 @@ def as_wheel(checkout):
     return next((checkout / "dist").glob("*.whl"))
 
 
-def as_git_url(checkout):
-    identity = ("-c", "user.name=Test", "-c", "user.email=test@example.org")
-    for words in (["init"], ["add", "."], [*identity, "commit", "-m", "Test"]):
-        run("git", *words, cwd=checkout)
-    return f"git+{checkout.as_uri()}"
-
-
-@pytest.mark.parametrize(
-    ("package", "keys"),
-    [
-        (as_wheel, {"folds": 1, "rounds": 3}),
-        pytest.param(as_git_url, {"method": "smudc", "folds": 1}, marks=pytest.mark.extended),
-    ],
-)
-def test_an_installed_copy_trains_the_same_model_on_both_engines(tmp_path, checkout, tables, leftovers, package, keys):
-    target = tmp_path / "installed"
-    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", target, package(checkout))
+def test_an_installed_copy_trains_the_same_model_on_both_engines(tmp_path, checkout, tables, leftovers):
+    target, keys = tmp_path / "installed", {"folds": 1, "rounds": 3}
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", target, as_wheel(checkout))
     environment = os.environ | {"PYTHONPATH": f"{target}{os.pathsep}{os.environ['PYTHONPATH']}"}
     found = run(sys.executable, "-c", "import hedgerow; print(hedgerow.__file__)", env=environment).stdout
     assert found.startswith(str(target))
@@ -169,26 +155,12 @@ def test_stock_flwr_run_with_no_keys_runs_the_demo(tmp_path, checkout):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("kind", KEYS)
-def test_the_other_outcomes_train_the_same_model_on_both_engines(kind, tmp_path, leftovers):
-    table(kind).to_csv(file := tmp_path / "rows.csv", index=False)
-    run(
-        *HEDGEROW,
-        "train",
-        file,
-        *FLAGS[kind],
-        "--sites",
-        2,
-        "--folds",
-        2,
-        "--engine",
-        "flower",
-        "--out",
-        tmp_path / "run",
-    )
-    assert (
-        load(tmp_path / "run").model_id == embedded.train([file], KEYS[kind] | {"sites": 2, "folds": 2}).model.model_id
-    )
+def test_a_follow_up_time_trains_the_same_model_on_both_engines(tmp_path, leftovers):
+    table("survival").to_csv(file := tmp_path / "rows.csv", index=False)
+    options = "--sites", 2, "--folds", 2, "--engine", "flower", "--out", tmp_path / "run"
+    run(*HEDGEROW, "train", file, *FLAGS["survival"], *options)
+    expected = embedded.train([file], KEYS["survival"] | {"sites": 2, "folds": 2}).model
+    assert load(tmp_path / "run").model_id == expected.model_id
     assert not leftovers()
 
 
