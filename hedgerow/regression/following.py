@@ -11,7 +11,7 @@ could average it away, and their scores would then be those of worse models. So 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +53,7 @@ class Lead(NamedTuple):
 class Follower(Regression):
     """A regression, in one step, that sums its gradient less a share of its leader's.
 
-    It has the labelled rows of the model, and its features are the first of the model's.
+    It keeps the same labelled rows as the model, and its features are the first of the model's.
 
     Attributes
     ----------
@@ -102,27 +102,29 @@ class Follower(Regression):
         )
 
     def slopes(self, regression: Regression, state: Descent) -> Floats:
-        """Give a fit's gradient in each labelled row's scores, as (outputs, rows). It is 0 for a row that is not read.
-
-        Every fit weighs a long row as the model does. Otherwise that row's label would not cancel.
-        """
-        (model, of_model), rows = self.model, regression.read()
+        """Give a fit's gradient in each labelled row's scores, as (outputs, rows), or 0 where it reads no label."""
+        rows = regression.read()
         own = state.guard.loss(regression.scores(state.trial), rows.labels).gradient
         slopes = np.zeros((len(own), len(rows.among_kept)))
         slopes[:, rows.among_kept] = own * rows.weights * within(np.linalg.norm(own, axis=0), state.limits()[0])
-        return slopes * within(np.sqrt(model.features() ** 2 @ model.scales(of_model).features ** 2), 1)
+        return slopes * self._shortening
+
+    @cached_property
+    def _shortening(self) -> Floats:
+        """Every fit weighs a long row as the model does. Otherwise that row's label would not cancel."""
+        model, of_model = self.model
+        return within(model.lengths(model.scales(of_model).features), 1)
 
     def _limit(self, state: Descent) -> float:
         """A held-out row is never clipped to this, and so cancels exactly."""
         return max(state.limits()[0], self.leader.state.limits()[0])
 
     def _sums(self, state: Descent, exposures: Floats, bend_limit: float) -> tuple[Floats, Floats, Floats]:
-        features, rows = self.features(), self.model.regression.read()
-        slopes, weights = self.slopes(self, state) - self.share * self.slopes(*self.leader), np.ones(len(features))
-        weights[rows.among_kept] = rows.weights
-        lengths = np.linalg.norm(slopes, axis=0) * np.sqrt(features**2 @ exposures**2) / weights
+        slopes, rows = self.slopes(self, state) - self.share * self.slopes(*self.leader), self.model.regression.read()
+        lengths = np.linalg.norm(slopes, axis=0) * self.lengths(exposures)
+        lengths[rows.among_kept] /= rows.weights  # a person's rows share the limit
         _, sizes, bends = super()._sums(state, exposures, bend_limit)
-        return slopes * within(lengths, self._limit(state)) @ features, sizes, bends
+        return self.gradient(slopes * within(lengths, self._limit(state))), sizes, bends
 
 
 @record

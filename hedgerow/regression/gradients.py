@@ -192,9 +192,17 @@ class Regression:
         places = self._kept_rows()[among_kept]
         return ReadRows(places, self.task.labels[places, self.target], weights[among_kept], among_kept)
 
-    def features(self) -> Floats:
-        """Give the centred features of all the kept rows at once, which only a short table can afford."""
-        return np.vstack([features for features, _, _ in self._chunks(self.read())], dtype=np.float64)
+    def lengths(self, exposures: Floats) -> Floats:
+        """Give the length of each kept row's features, times these `exposures`."""
+        return np.sqrt(np.hstack([_times(exposures**2, np.square(own).T) for own, _, _ in self._chunks(self.read())]))
+
+    def gradient(self, slopes: Floats) -> Floats:
+        """Sum the kept rows' features times their `slopes`, which are of shape (outputs, rows)."""
+        total, first = np.zeros((len(slopes), self.design.width + 1)), 0
+        for features, _, _ in self._chunks(self.read()):
+            total += _times(slopes[:, first : first + len(features)], features)
+            first += len(features)
+        return total
 
     def scores(self, weights: Floats) -> Floats:
         """Give the scores of the rows that it reads, as (outputs, rows)."""

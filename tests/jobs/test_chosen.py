@@ -50,6 +50,7 @@ def test_a_chosen_row_stays_out_of_the_fit_that_scores_its_group_or_site(keys, m
     assert not any(seen)
 
 
+@pytest.mark.slow
 def test_every_fold_learns_from_a_chosen_row_unless_it_has_a_copy(monkeypatch):
     frame, seen, fit_and_score = half_chosen(120), [], cross_validation.fit_and_score
     frame["weight"] = np.random.default_rng(0).normal(70, 9, 120).round(3)

@@ -14,8 +14,8 @@ from hedgerow.data.table import load_table
 from hedgerow.engines.embedded import run_job
 from hedgerow.exchange.perturbation import Perturbation
 from hedgerow.exchange.site import Site, evaluated
-from hedgerow.jobs.validation.baselines import labelled_task
-from hedgerow.models.rvfl.fit import fit_with_baselines
+from hedgerow.jobs.validation.cross_validation import _fit_folds, fit_method
+from hedgerow.jobs.validation.folds import Folds
 from hedgerow.outcomes.task import task_of
 from hedgerow.regression import following
 from hedgerow.regression.gradients import Regression
@@ -46,9 +46,8 @@ def task_from(frame, **keys):
 
 
 def fitted(task, settings, folds=FOLDS, seed=0):
-    site, places = Noisy("north", perturbation=Perturbation(bytes([seed]), rehearsed=True)), np.arange(len(task.rows))
-    trainings = [places >= 0, *(places % folds != fold for fold in range(folds))]
-    return fit_with_baselines(site, task, settings, trainings, labelled_task(site, task, settings)), site.memo["sent"]
+    site = Noisy("north", perturbation=Perturbation(bytes([seed]), rehearsed=True))
+    return _fit_folds(site, task, settings, Folds(np.arange(len(task.rows)) % folds, folds), fit_method)[0].predictors
 
 
 @pytest.fixture(scope="module", params=["two classes", "three classes", "number"])
@@ -83,7 +82,7 @@ def summed(leads, relabel=lambda labels: labels):
 
 def test_each_follower_gets_the_gradient_of_its_own_rows_and_features(step):
     (model, of_model), exact = step[0], [lead._replace(regression=replace(lead[0], site=Site("a"))) for lead in step]
-    lengths = np.sqrt(model.features() ** 2 @ model.scales(of_model).features ** 2)
+    lengths = model.lengths(model.scales(of_model).features)
     for (regression, state), (totals, _) in zip(exact, following._measure(exact, FOLDS), strict=True):
         rows = regression.task.rows[np.arange(LABELS)]
         features = np.column_stack([regression.design.features(rows), np.ones(LABELS)]) - regression.layout.means
@@ -120,7 +119,7 @@ def test_with_rare_events_the_folds_are_nearly_as_good_as_the_saved_model():
     for seed in range(6):
         task, settings = task_from(rare_events(400, seed), baselines=False)
         rows = rows_of(task.schema, load_table(fresh, settings, ["y"]))
-        predictors = fitted(task, settings, folds=5, seed=seed)[0].predictors
+        predictors = fitted(task, settings, folds=5, seed=seed)
         saved, *folds = (roc_auc_score(fresh["y"], each.predict(task.schema, rows)[0][:, 1]) for each in predictors)
         gaps.append(np.mean(folds) - saved)
     assert -0.025 < np.mean(gaps) < 0.005

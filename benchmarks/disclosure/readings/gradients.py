@@ -54,7 +54,7 @@ def _of_design(run: Run, exchanges: list[Exchange]) -> list[Sums | Fits]:
 def _by_other_weights(fold: Follower, state: Descent) -> np.ndarray:
     """The part of a fold's difference that comes from its weights not being the model's. The reader is told it."""
     slopes = fold.slopes(fold, state) - fold.read().among_kept * fold.slopes(*fold.model)
-    return slopes[0] @ fold.features()
+    return fold.gradient(slopes)[0]
 
 
 def _pairs(run: Run) -> list[Sums | Fits]:

@@ -1,4 +1,4 @@
-"""Fits the default to few labels under noise, with its folds and their baselines following it.
+"""Fits the default to few informative labels under noise, with its folds and their baselines following it.
 
 `regression/following.py` says why. The baselines read the first of the network's features: the linear one its inputs,
 and the one without unlabelled rows all but its factors. Each agrees the means and covariance of those by itself.
@@ -21,16 +21,16 @@ from hedgerow.models.rvfl.fit.factors import Factors
 from hedgerow.models.rvfl.fit.network import SMALL_SHARES, SMALL_TUNED_SHARES, FittedNetwork, agree_features, design_of
 from hedgerow.models.rvfl.fit.training import agree_plan, describe
 from hedgerow.models.rvfl.inputs import inputs_of
-from hedgerow.models.rvfl.plan import FIRST_STEPS, Plan
+from hedgerow.models.rvfl.plan import FIRST_STEPS, MOST_FACTORS, Plan, code_count
 from hedgerow.models.rvfl.predictor import Blend, BlendPredictor, Network
 from hedgerow.models.rvfl.settings import RVFLSettings
 from hedgerow.outcomes.task import Task
 from hedgerow.regression.features import Design
 from hedgerow.regression.following import Convoy, Source, start_convoys
+from hedgerow.regression.gradients import MOST_CELLS
 from hedgerow.regression.ridge import Fit, LinearScore, predict_scores, read_out, start_fits
 from hedgerow.storage.records import Booleans, Floats
 
-MOST_LABELS = 5000  # a rare class among more has a single fold, which needs little more noise than the model
 # A tuned fold has features of its own, and so follows nobody. Its noise has this times the model's variance.
 TUNED_FOLD_NOISE = 2.0
 
@@ -58,10 +58,12 @@ class InputsPredictor(BaselinePredictor):
 
 def leads_baselines(schema: Schema, settings: RVFLSettings) -> bool:
     """Say whether the noise matters so much that the folds and their baselines should follow the model."""
-    if not (settings.uses_likelihood and settings.perturb) or schema.labels > MOST_LABELS:
+    if not (settings.uses_likelihood and settings.perturb):
         return False
-    is_direct = len(inputs_of(schema, settings.inputs).names) <= MOST_DIRECT
-    return is_direct and Plan.of(schema, settings, is_noisy=True).is_small
+    plan, inputs = Plan.of(schema, settings, is_noisy=True), len(inputs_of(schema, settings.inputs).names)
+    width = inputs + code_count(plan.settings) + plan.waves + plan.ramps + MOST_FACTORS + 2
+    keeps_every_row = schema.labels * width <= MOST_CELLS and not plan.last_steps
+    return plan.is_small and inputs <= MOST_DIRECT and keeps_every_row
 
 
 def fit_with_baselines(
