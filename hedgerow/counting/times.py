@@ -1,28 +1,21 @@
 """Count the events and the censored rows of a follow-up, in cells of time.
 
 A *cell* holds the times above one edge and up to the next. A site's `OwnTimes` does all the counting, and the totals of
-one count say where to cut the cells of the next. There are two rules for cutting, since what the totals show differs:
-
-- A model gets *wide* cells, which do not give a patient's time away (`cut_octaves`). Each doubling of time is cut into
-  at most eight, or 64 if it is crowded, and into no more than its rows could fill to twice the floor.
-- A Kaplan-Meier curve is exact only if the events are in order, so it gets *fine* cells (`cut_finely`, `curve_grid`).
-  The first have edges of two significant digits. Those that hold an event are cut into ten or more, and those in which
-  an event is still not alone are cut once more. No cell is finer than the times are written.
-
-`outcomes/survival/grid.py` makes a model's sums, and `jobs/describe/follow_up.py` those of a curve.
+one count say where to cut the cells of the next. A model gets *wide* cells, which do not give a patient's time away
+(`cut_octaves`). Each doubling of time is cut into at most eight, or 64 if it is crowded, and into no more than its rows
+could fill to twice the floor. `outcomes/survival/grid.py` makes a model's sums.
 
 The floor counts *units*, which are rows or, under `--group`, groups.
 """
 
-import math
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
-from hedgerow.disclosure.floor import Floor, Groups, furthest, last_reached
+from hedgerow.disclosure.floor import Floor, Groups, furthest
 from hedgerow.errors import BadInput
-from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 CENSORED, EVENTS = 0, 1  # the two rows of every count
 
@@ -35,40 +28,6 @@ _PARTS_OF_A_YEAR = 12, 10, 6, 4, 3, 2
 _WHOLE_STEPS = 1, 2, 3, 4, 5, 6, 7, 10, 12, 13, 14, 24, 26, 28, 30, 52, 60, 90, 91, 180, 182, 360, 365
 _MONTHS_IN_DAYS, _DAYS_A_MONTH = (1, 3, 4, 6, 12), 365.25 / 12
 _MOST_MULTIPLES = 64  # of a step. Later times are few, and go back to wide cells.
-
-FIRST_FINE_EDGES = np.array([0, *(float(f"{digits}e{power}") for power in range(-5, 15) for digits in range(10, 100))])
-# The most cells that each cut may make. The first gives 400 cells, over four decades of times, two more digits. The
-# second is smaller, since it is sent once for each subgroup.
-_FIRST_CUT, _SECOND_CUT = 40_000, 10_000
-_MOST_NEW_DIGITS = 3  # from one cut
-_NARROWEST = 1e-13  # of a cell's upper edge, since a float has few digits more
-_MOST_TICKS = 9  # after 0; more would crowd the numbers at risk
-_CHECKS_BETWEEN_TICKS = 10  # a curve is drawn up to the last of these that the floor's number of its rows reach
-
-
-@record
-class CurveGrid:
-    """The last fine cells, and the times at which a curve is read.
-
-    Attributes
-    ----------
-    edges
-        The upper edge of each cell.
-    earliest
-        The earliest time at which an event in each cell can lie.
-    horizon
-        The time at which survival is reported. It is one of the edges.
-    ticks
-        Round times for the axis and the numbers at risk.
-    risk_times
-        The times at which the rows at risk are counted: the ticks, some between them, and the horizon.
-    """
-
-    edges: Floats
-    earliest: Floats
-    horizon: float
-    ticks: Floats
-    risk_times: Floats
 
 
 @dataclass(frozen=True)
@@ -191,105 +150,3 @@ def longest_step(summed_misfits: Booleans, whole: bool) -> float:
     """Return the longest step in which all the sites' times are recorded, or 0, from their `misfits`."""
     fitting = [step for step, misfit in zip(multiples(), summed_misfits, strict=True) if not misfit]
     return max([*fitting, float(whole)])
-
-
-@record
-class TimeCounts:
-    """The follow-up of all the sites, in fine cells.
-
-    Attributes
-    ----------
-    edges
-        The upper edge of each cell.
-    counts
-        The censored rows and the events, of shape (2, cells).
-    resolution
-        Every time is a multiple of this, unless it is 0.
-    """
-
-    edges: Floats
-    counts: Integers
-    resolution: float
-
-    def reached_by(self, rows: int) -> int:
-        """Return the last cell that this many rows reach."""
-        return last_reached(self.counts.sum(axis=0), rows)
-
-
-def cut_finely(coarse: TimeCounts) -> Floats:
-    """Return the edges of a curve's second count, from its first. They end with the longest follow-up."""
-    edges = _cut(coarse, coarse.counts[EVENTS] > 0, _FIRST_CUT)
-    return np.asarray(edges[edges <= coarse.edges[coarse.reached_by(1)]])
-
-
-def curve_grid(fine: TimeCounts, horizon: float | None, floor: Floor, entries: Integers) -> CurveGrid:
-    """Return a curve's last grid, from its second count. Without a `horizon`, it chooses one.
-
-    Cells without an event are joined, since the order of censored rows among themselves changes nothing. `entries`
-    counts the rows that come under observation in each cell, which must be put in order with its events too.
-    """
-    has_event, last = fine.counts[EVENTS] > 0, fine.reached_by(1)
-    in_doubt = has_event & (fine.counts.sum(axis=0) + entries > 1)
-    in_doubt[last] = has_event[last]  # or the last step would be rounded up well past the end of follow-up
-    edges = _cut(fine, in_doubt, _SECOND_CUT)
-    earliest = np.where(_are_exact(edges, fine.resolution), edges, np.append(0, edges[:-1]))
-    may_have_event = has_event[np.searchsorted(fine.edges, edges)]
-    bounds_an_event = may_have_event | np.append(may_have_event[1:], True)
-
-    end = fine.edges[max([floor.last_cell(fine.counts.sum(axis=0)), *np.flatnonzero(has_event)[-1:]])]
-    ticks = _round_times(max(end, horizon or 0) or fine.edges[last], fine.resolution)
-    if horizon is None:
-        horizon = _usual_horizon(fine, ticks, floor)
-    between_ticks = np.linspace(0, ticks[-1], _CHECKS_BETWEEN_TICKS * (len(ticks) - 1) + 1).round(9)
-    kept = np.union1d(edges[bounds_an_event], [horizon])
-    earliest = np.minimum(earliest[np.searchsorted(edges, kept)], kept)
-    return CurveGrid(kept, earliest, horizon, ticks, np.union1d(between_ticks, [*ticks, horizon]))
-
-
-def _are_exact(edges: Floats, resolution: float) -> Booleans:
-    """Which cells have room for only one time, their upper edge. The half is a margin for rounding."""
-    return np.asarray(np.diff(edges, prepend=0) <= resolution * 1.5)
-
-
-def _cut(cells: TimeCounts, wanted: Booleans, budget: int) -> Floats:
-    """The edges once each wanted cell is cut into a power of ten of pieces, with at most `budget` pieces in all.
-
-    If even ten each are too many, the latest cells are cut, since a wrong order matters most where few are at risk.
-    """
-    places = np.flatnonzero(wanted & ~_are_exact(cells.edges, cells.resolution))[-(budget // 10) :]
-    pieces_each = budget // max(len(places), 1)
-    digits = min(len(str(pieces_each)) - 1, _MOST_NEW_DIGITS)
-    edges = [cells.edges]
-    for place in places.tolist():
-        low, high = cells.edges[place - 1 : place + 1]
-        width = max((high - low) / 10**digits, cells.resolution, high * _NARROWEST)
-        decimals = -round(math.log10(width))
-        pieces = round((high - low) * 10.0**decimals)
-        edges.append(np.linspace(low, high, pieces + 1)[1:-1].round(decimals))
-    return np.unique(np.concatenate(edges))
-
-
-def _round_times(end: float, resolution: float) -> Floats:
-    """Round times from 0 that reach `end`.
-
-    >>> _round_times(1022, 1).tolist(), _round_times(3, 1).tolist()
-    ([0.0, 200.0, 400.0, 600.0, 800.0, 1000.0, 1200.0], [0.0, 1.0, 2.0, 3.0])
-    """
-    steps = (float(f"{factor}e{power}") for power in range(-6, 17) for factor in (1, 2, 5))
-    step = next(step for step in steps if step >= resolution and step * _MOST_TICKS >= end)
-    count = math.ceil(round(end / step, 9))
-    return (step * np.arange(count + 1, dtype=np.float64)).round(9)
-
-
-def _usual_horizon(fine: TimeCounts, ticks: Floats, floor: Floor) -> float:
-    """The tick nearest to the median time, among those with no small count of events before it or after."""
-    reached = floor.last_cell(fine.counts.sum(axis=0))
-    followed = fine.edges[reached if _are_exact(fine.edges, fine.resolution)[reached] else reached - 1]
-    candidates = ticks[(ticks > 0) & (ticks <= followed)]
-    if not len(candidates):
-        return float(followed)
-    events = fine.counts[EVENTS]
-    before = np.cumsum(events)[np.searchsorted(fine.edges, candidates, side="right") - 1]
-    splits_off_few = floor.is_small(before) | floor.is_small(events.sum() - before)
-    median = fine.edges[fine.reached_by(math.ceil(fine.counts.sum() / 2))]
-    return float(candidates[np.lexsort([np.abs(candidates - median), splits_off_few])[0]])

@@ -32,6 +32,18 @@ def fewest_for_quartiles(floor: Floor, noise: float = 0) -> int:
     return 2 * fewest_shown(floor, noise) + 3 if floor.is_small(1) else 1
 
 
+def solves_for_members(floor: Floor, digits_in_error: float, columns: int, rows: float) -> bool:
+    """Say whether a group's means could be solved for its members, by someone who knows everybody's values.
+
+    A mean tells about as many bits as it takes to count the last digits in its standard error. To name the members
+    among as many others takes two bits for each.
+
+    >>> solves_for_members(Floor(3), 30, columns=5, rows=100), solves_for_members(Floor(3), 30, columns=30, rows=20)
+    (False, True)
+    """
+    return floor.is_small(1) and columns * math.log2(digits_in_error) > 2 * rows
+
+
 def clipped_squares(floor: Floor, noise: float) -> tuple[float, float]:
     """Give a limit and a factor by which to find dominant units, without a sum that they could dominate.
 

@@ -49,12 +49,14 @@ def lines(
     units
         The unit of each column that has one.
     """
+    decimals = {(cell.column, cell.group): max(cell.decimals, 0) for cell in cells if cell.decimals is not None}
     for column, by_group in by_column(cells).items():
         figures = [by_group.get(group.name, {}) for group in groups]
         if not any(figures) or (differences is not None and column not in differences):
             continue
         difference = "" if differences is None else fixed(differences[column], 2)
-        first, *others = _lines_of(with_unit(column, (units or {}).get(column, "")), figures)
+        places = [decimals.get((column, group.name)) for group in groups]
+        first, *others = _lines_of(with_unit(column, (units or {}).get(column, "")), figures, places)
         yield CohortLine(first.label, False, first.texts, difference)
         yield from others
 
@@ -125,14 +127,17 @@ def _at_horizon(curve: Json, places: int) -> str:
     return f"{estimate} ({lower} to {upper})"
 
 
-def _lines_of(column: str, figures: list[Figures]) -> Iterator[CohortLine]:
+def _lines_of(column: str, figures: list[Figures], decimals: list[int | None]) -> Iterator[CohortLine]:
     keys = dict.fromkeys(key for own in figures for key in own)
     levels = [level for level, statistic in keys if level and statistic == "count"]
     if levels:
         yield CohortLine(f"{column}, n (%)", False, [""] * len(figures))
         yield from (CohortLine(level, True, [_share(own, level) for own in figures]) for level in levels)
     elif ("", "mean") in keys:
-        means = [_written(own, "{} ({})", _mean_places(figures, own), "mean", "sd") for own in figures]
+        means = [
+            _written(own, "{} ({})", _mean_places(figures, own) if places is None else places, "mean", "sd")
+            for own, places in zip(figures, decimals, strict=True)
+        ]
         yield CohortLine(f"{column}, mean (SD)", False, means)
         quartiles = [_written(own, "{} [{}, {}]", _quartile_places(figures, own), *QUANTILES) for own in figures]
         yield CohortLine("median [Q1, Q3]", True, quartiles)

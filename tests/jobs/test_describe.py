@@ -39,7 +39,8 @@ def test_a_table_without_a_small_cell_is_that_of_pandas_to_its_digits():
     result = described([frame], by="arm", masking=True, where="age>25", **{"site-column": "home"})
     cohort, kept = result.cohort, frame[frame["age"] > 25]
     assert assert_exact(kept, "arm", cohort.cells)["shown"] == 3 * (7 + 7 + 7 + 7 + 11 + 8) + 6
-    assert cohort.rounded_to == 1 and result.metrics["rounds"] <= 19 and not any(cohort.quantile_errors.values())
+    # `--where` takes one round of its own.
+    assert cohort.rounded_to == 1 and result.metrics["rounds"] <= 17 and not any(cohort.quantile_errors.values())
     assert assert_exact(kept, "home", cohort.site_cells)["shown"] > 90
 
 

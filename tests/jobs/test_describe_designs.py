@@ -28,7 +28,7 @@ KEYS = {"target": "time", "event": "died"}
 def test_every_point_is_that_of_the_pooled_rows(design):
     found = designs.compare(design, seed=7)
     is_weighted = "weight" in designs.DESIGNS[design]
-    assert found.points > 40 and found.estimate_error < (0.005 if is_weighted else 1e-9)
+    assert found.rounds <= 16 and found.points > 40 and found.estimate_error < (0.005 if is_weighted else 1e-9)
     assert found.interval_error < (0.03 if is_weighted else 0.002 if "entry" in designs.DESIGNS[design] else 1e-9)
 
 

@@ -1,5 +1,7 @@
 """What `describe` publishes, and what a partner site reads of its totals."""
 
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,8 +10,10 @@ from benchmarks.disclosure.wire import recorded
 from benchmarks.study.cohort import cell_errors
 from hedgerow.engines.embedded import run_as_deployed
 from hedgerow.errors import BadInput
+from hedgerow.exchange.shuffling import Shuffled
 from hedgerow.federation.pending import answer
 from hedgerow.node.approvals import Approvals
+from hedgerow.storage.records import split
 from tests.jobs.cohorts import described, figures, hidden, visits
 from tests.outcomes.tables import KEYS, table
 from tests.support import shares, site_configs
@@ -119,10 +123,43 @@ def test_a_sum_that_one_row_would_dominate_is_not_taken(kind):
 
     values = (7000, 7001) if kind == "outlier" else (2.5, 2.5001)
     (result, one), (_, other) = map(run, values)
-    np.testing.assert_array_equal(one["means and deviations, the result"], other["means and deviations, the result"])
+    np.testing.assert_array_equal(*(own.get("means and deviations, the result") for own in (one, other)))
     gaps = hidden(result.cohort.cells, column="change")
-    groups = ["Active", "all"] if kind == "outlier" else ["Active"]
+    groups = ["Active", "Placebo", "all"] if kind == "outlier" else ["Active"]
     assert gaps == {(group, "", name) for group in groups for name in ("mean", "sd")}
+
+
+@pytest.mark.slow
+def test_the_missing_means_say_neither_an_outliers_subgroup_nor_whether_a_criterion_keeps_them():
+    def gaps(arm, smoker):
+        frame = visits()[["arm", "smoker", "change"]]
+        frame.loc[0] = arm, smoker, 7000
+        cohort = described(shares(frame), by="arm", where="smoker=1", real=["change", "change=7000"]).cohort
+        return hidden(cohort.cells, column="change")
+
+    assert gaps("Active", 1) == gaps("Placebo", 1) == gaps("Active", 0) != set()
+
+
+def test_no_total_tells_two_means_apart_that_are_printed_alike():
+    def run(shift):
+        values = np.resize([40.0, 50, 55, 60, 70], 60)
+        values[[0, 4]] += shift
+        result, totals = learned(shares(pd.DataFrame({"age": values})))
+        return figures(result.cohort.cells), totals["means and deviations, the result"]
+
+    (cells, one), (other_cells, other) = run(-1), run(1)
+    assert cells == other_cells and np.array_equal(one, other)
+
+
+@pytest.mark.slow
+def test_the_means_of_a_small_subgroup_of_a_wide_table_do_not_solve_for_its_members():
+    frame = pd.DataFrame(np.random.default_rng(0).lognormal(10, 0.5, (16, 3)).round(), columns=list("abc"))
+    frame["arm"] = np.resize(["x", "y"], 16)
+    found, choices = figures(described([frame], by="arm").cohort.cells), np.array(list(combinations(range(16), 8)))
+    means = np.array([found["x", name, "", "mean"] for name in "abc"])
+    errors = np.abs(frame[list("abc")].to_numpy()[choices].mean(axis=1) - means)
+    own = np.abs(frame[::2][list("abc")].mean().to_numpy() - means)
+    assert (own < frame[list("abc")].std() / 8**0.5 / 2).all() and (errors <= own.max()).all(axis=1).sum() > 1
 
 
 def test_a_mean_does_not_give_a_hidden_count_of_missing_cells():
@@ -137,6 +174,43 @@ def test_a_handful_of_values_has_no_quartiles():
     frame = visits(106)[["change"]].assign(arm=np.repeat(["Active", "Placebo"], [100, 6]))
     gaps = hidden(described([frame], by="arm", perturb=False).cohort.cells, column="change")
     assert gaps == {("Placebo", "", name) for name in ("median", "q1", "q3")}
+
+
+@pytest.mark.parametrize("keys", [{}, pytest.param({"entry": "start", "competing": "2"}, marks=pytest.mark.slow)])
+def test_no_site_reads_the_status_or_the_subgroup_of_somebody_whose_time_it_knows(keys):
+    def run(known):
+        """Whichever row has the time 115, the rows are in the same order."""
+        rows = np.arange(60)
+        frame = pd.DataFrame({"days": 10 * rows + 10, "died": rows % 3 > 0, "arm": np.resize(["a", "b"], 60)})
+        frame.loc[9:10, "days"] = np.array([115, 116]) - (known - 9)
+        if keys:
+            frame = frame.assign(start=5 * (rows % 4), died=frame["died"].astype(int).mask(rows % 6 == 3, 2))
+        with recorded([(Shuffled, "read")]) as messages:
+            entry = described(shares(frame), target="days", event="died", by="arm", **keys).metrics["survival"]
+        exact = [each.total for each in messages.exchanges if each.release.exact and each.route == "sum"]
+        arrays = [own for total in exact for own in split(total, numbers_too=True)[1] if own.size]
+        # All the other exact totals are under secret numbers of 50 bits.
+        readable = [own.tolist() for own in arrays if np.abs(own).max() < 2**32]
+        tables = [own for call in messages.calls for own in call.result]
+        return entry, readable, [sorted(np.vstack([own.keys, own.values]).T.tolist()) for own in tables]
+
+    # In a simulation the shuffle is the same in both runs, so the places of the steps are too.
+    spared_of_b, dead_of_a = run(9), run(10)
+    assert spared_of_b == dead_of_a and all(spared_of_b)
+
+
+@pytest.mark.slow
+def test_two_deployed_sites_count_a_follow_up_only_once_they_approve_that(tmp_path):
+    frame = pd.DataFrame({"days": np.arange(1, 91), "died": np.resize([0, 1, 1], 90)})
+    keys = {"job": "describe", "target": "days", "event": "died"}
+    sites = site_configs(tmp_path, [frame[::2], frame[1::2]], base={"require-approval": False, "min-sites": 2})
+    with recorded() as messages, pytest.raises(BadInput, match="With two sites, one could read"):
+        run_as_deployed(sites, keys | {"out": str(tmp_path / "first")})
+    assert not any("of the curves" in each.tag for each in messages.exchanges)
+    for site in sites:
+        list(answer(site.parent, Approvals(site.parent / "work").pending()[0].id, approved=True))
+    curves = run_as_deployed(sites, keys | {"out": str(tmp_path / "second")}).metrics["survival"]["days"]["curves"]
+    assert curves["all"]["events"] == 60
 
 
 def test_the_curves_less_one_another_do_not_give_a_subgroups_few_events():
@@ -185,7 +259,7 @@ def test_one_persons_follow_up_is_counted_apart_only_once_the_sites_approve_that
     sites = site_configs(tmp_path, shares(frame), base={"require-approval": False})
     with recorded() as messages, pytest.raises(BadInput, match="rare value of --by 'ward'"):
         run_as_deployed(sites, keys | {"out": str(tmp_path / "first")})
-    assert not any(each.tag.startswith("follow-up") for each in messages.exchanges)
+    assert not messages.tagged("totals of the curves, covered")
 
     if lone:
         keys["recode"] = "ward:east=north"
@@ -193,21 +267,18 @@ def test_one_persons_follow_up_is_counted_apart_only_once_the_sites_approve_that
         list(answer(site.parent, Approvals(site.parent / "work").pending()[0].id, approved=True))
     with recorded() as messages:
         run_as_deployed(sites, keys | {"out": str(tmp_path / "second")})
-    [[_, by_ward]] = messages.totals("follow-up by subgroup")
-    assert (1 in by_ward.rows.counts.sum(axis=(1, 2))) == (not lone)
+    assert messages.tagged("totals of the curves, covered")
 
 
 @pytest.mark.slow
-def test_a_lone_value_is_not_hidden_from_the_stop_by_another_thin_one(tmp_path, monkeypatch):
-    # The first stop takes both values together whenever its noise hides that the second is large enough.
-    monkeypatch.setattr("hedgerow.jobs.earlier_runs.columns_with_tiny_subgroups", lambda *_: [])
+def test_a_lone_value_is_not_hidden_from_the_stop_by_another_thin_one(tmp_path):
     rng, keys = np.random.default_rng(0), {"job": "describe", "target": "days", "event": "died", "by": "ward"}
     frame = pd.DataFrame({"days": rng.integers(1, 900, 150), "died": rng.integers(0, 2, 150)})
     frame["ward"] = ["east", *["west"] * 14, *rng.choice(["north", "south"], 135)]
     sites = site_configs(tmp_path, [frame[start::3] for start in range(3)], base={"require-approval": False})
     with recorded() as messages, pytest.raises(BadInput, match="rare value of --by 'ward'"):
         run_as_deployed(sites, keys | {"out": str(tmp_path / "first")})
-    assert messages.tagged("sizes of the curves, scrambled") and not messages.tagged("follow-up by subgroup")
+    assert not messages.tagged("totals of the curves, covered")
     for site in sites:
         list(answer(site.parent, Approvals(site.parent / "work").pending()[0].id, approved=True))
     assert (
@@ -221,4 +292,4 @@ def test_deployed_sites_stop_for_a_competing_event_of_one_person(tmp_path):
     sites = site_configs(tmp_path, [frame[start::3] for start in range(3)], base={"require-approval": False})
     with recorded() as messages, pytest.raises(BadInput, match="A few people have a --competing event"):
         run_as_deployed(sites, {"job": "describe", "target": "days", "event": "died", "competing": "2"})
-    assert not messages.tagged("follow-up by subgroup")
+    assert not messages.tagged("totals of the curves, covered")

@@ -35,14 +35,11 @@ def test_every_sum_of_a_study_is_masked_and_little_else_leaves(tmp_path, wire, k
 
 
 @pytest.mark.parametrize("arm", [None, "rare"])
-def test_a_partner_sees_the_follow_up_of_a_lone_row_and_the_files_do_not(arm):
+def test_the_files_do_not_show_the_follow_up_of_a_lone_row(arm):
     frame = pd.DataFrame(
         {"y": np.random.default_rng(0).exponential(30, 61).round(1), "died": 1, "arm": ["a", "a", "b"] * 20 + [arm]}
     )
-    with recorded() as messages:
-        entry = described(shares(frame, 2), by="arm", **KEYS["survival"]).metrics["survival"]["y"]
-    ((_, by_arm),) = messages.totals("follow-up by subgroup")
-    assert by_arm.rows.counts.sum(axis=(1, 2)).tolist() == [40, 20, bool(arm), not arm]
+    entry = described(shares(frame, 2), by="arm", **KEYS["survival"]).metrics["survival"]["y"]
     assert {name: curve["rows"] for name, curve in entry["curves"].items()} == {"all": 60, "a": 40, "b": 20}
     assert all(step["survival"] == round(step["survival"], 2) for step in entry["curves"]["all"]["steps"])
 

@@ -49,11 +49,13 @@ def _means(run: Run) -> list[Sums]:
     found = []
     for name, brackets in {call.arguments[0].name: call.result for call in _calls(run, "_narrow")}.items():
         for outcome, line in LINES.items():
-            mean, deviation = brackets.means[line].mean(), brackets.deviations[line].mean()
-            if not brackets.open[line] and np.ptp(brackets.means[line]) < deviation / 10:
+            digit = 10.0 ** -brackets.decimals[line]
+            mean = brackets.centres[line] + digit * brackets.means[line].mean()
+            deviation = digit * brackets.deviations[line].mean()
+            if deviation and not np.ptp(brackets.means[line]):
                 own, scaled = ((rows[name].to_numpy(float) - mean) / deviation for rows in (run.labelled, run.known))
                 own, rows = own[run.labelled[TARGET] == outcome], _size(run, outcome)
-                widths = rows * np.ptp([brackets.means[line], 2 * brackets.deviations[line]], axis=1) / deviation
+                widths = rows * digit * np.array([1, 2]) / deviation
                 totals = np.array([0, -1]) - np.nansum([own, own**2 - 1], axis=1)
                 features = np.nan_to_num(np.c_[scaled, scaled**2 - 1])
                 found.append(Sums(features, outcome == OUTCOMES, totals, widths**2 / 12))

@@ -6,6 +6,7 @@ Start with `job.py`, and then `describe_cohort` in `table.py`.
 - `counts.py`, `moments.py` and `quartiles.py` each find one kind of figure, by secret comparisons.
   `searches.py` narrows a range by those, and `weights.py` has what sampling weights add.
 - `figures.py` writes them as they are published, and `by_site.py` gives each site's own.
-- `follow_up.py` counts the times, and `curves.py` draws their curves with `life_tables.py` and `weighted_curves.py`.
+- `follow_up.py` counts the times in the cells of `time_grid.py`, and `event_tables.py` shows one site their order.
+  There `curves.py` draws the curves, with `life_tables.py`.
 - `cohort.py` has the result, which is all that the pages and files read.
 """

@@ -16,13 +16,17 @@ Figures = dict[tuple[str, str], float | None]  # by level and statistic
 
 @record
 class Cell:
-    """One figure. `level` is empty where it describes the whole column, and `value` is None where it is suppressed."""
+    """One figure. `level` is empty where it describes the whole column, and `value` is None where it is suppressed.
+
+    A mean has the `decimals` to which it and its deviation are known, unless a paper's usual ones are.
+    """
 
     group: str
     column: str
     level: str
     statistic: str
     value: float | None
+    decimals: int | None = None
 
 
 @record

@@ -1,32 +1,36 @@
-"""Draw the curves and make the log-rank test, from the counts of `follow_up.py`.
+"""Draw the curves and make the log-rank test, so that the sites learn them as they are published.
 
-Each curve is computed on all the cells. It is then published at some of them, its *steps*, between which lie no events
-or at least the floor's number. The value at a step is that of the pooled rows. A *cut* at `i` ends a step with the cell
-before `i`.
+The referee of `exchange/roles.py` draws each curve from all its events (`event_tables.py`). It announces the curve at
+some of them, its *steps*, between which lie no events or at least the floor's number. Only then are the times of those
+steps looked up. A *cut* at `i` ends a step with the stretch before `i`.
 """
 
+import json
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc
 
-from hedgerow.counting.times import CENSORED, EVENTS, CurveGrid
-from hedgerow.data.encoding import MISSING
+from hedgerow.counting.times import CENSORED, EVENTS
 from hedgerow.disclosure.floor import Floor
 from hedgerow.disclosure.published import Publication
 from hedgerow.disclosure.tables import safe_cuts
 from hedgerow.errors import listing
+from hedgerow.exchange.roles import Role, Roles
+from hedgerow.exchange.shuffling import Shuffled
 from hedgerow.jobs.describe.cohort import EVERYONE, Group, decimals_for
-from hedgerow.jobs.describe.follow_up import COMPETING, ENTRIES, CurveCounter, CurveCounts, at_risk, hazards_of
-from hedgerow.jobs.describe.life_tables import Hazards, LifeTable
+from hedgerow.jobs.describe.event_tables import HORIZON, EventTables, Life, hazards_of
+from hedgerow.jobs.describe.follow_up import COMPETING, ENTRIES, CurveCounter, FollowUp, SlotTotals
+from hedgerow.jobs.describe.life_tables import LifeTable
 from hedgerow.jobs.describe.lines import Lines
-from hedgerow.jobs.describe.weighted_curves import Steps, in_parts, weighted_hazards
+from hedgerow.jobs.describe.time_grid import CurveGrid, curve_grid
 from hedgerow.numerics.intervals import NORMAL_QUANTILE, Json
-from hedgerow.settings import Settings
-from hedgerow.storage.records import AnyArray, Floats, record
+from hedgerow.storage.records import Floats, Integers
 
 MOST_STEPS = 50  # more would not show in a figure
 WIDEST_FALL = 0.1  # beyond this, the height of one step is no fair account of the curve before the next
@@ -34,90 +38,176 @@ _ROUNDING = 1e-9  # of a product of fractions that is exactly a half
 
 _DECIMALS, _WEIGHTED_DECIMALS = 10, 3  # of survival, unless they could give a hidden count
 _LARGE_STUDY = 1000  # rows, from which one moves a curve by less than its third decimal
+_FEWEST_CELLS, _MOST_CELLS, _CELLS_OF_ALL_CURVES = 1000, 10_000, 80_000
+_BYTES_OF_A_STEP, _BYTES_OF_A_TEST = 200, 200
 
 Subgroups = dict[str, list[Group]]  # each --by column's, in the order of their slots
 
 
-@record
-class CurveTotals:
-    """The `counts` of all the rows and then of each `--by` column, and any `weighted` hazards, by line of the table."""
-
-    counts: list[CurveCounts]
-    weighted: list[Hazards | None]
-
-
-def total_curves(counter: CurveCounter, grid: CurveGrid, lines: Lines) -> CurveTotals:
-    """Sum what one follow-up's curves need: in one round, and nine more with sampling weights."""
-    counts, shown = counter.count(grid, lines.by), Publication.of(lines.floor)
-    weighted: list[Hazards | None] = [None] * len(lines)
-    if not lines.are_weighted:
-        return CurveTotals(counts, weighted)
-
-    def steps_of(line: int) -> Steps | None:
-        division = lines.divisions[line]
-        slot = line - int(np.searchsorted(lines.divisions, division))
-        curve = _Curve(grid, counts[division], slot, shown)
-        if not lines.are_named[line] or not curve.is_drawn or len(curve.cuts) < 2:
-            return None
-
-        def own(power: int) -> Floats:
-            weights = lines.weights(line) ** power * (lines.of_rows[division] == line)
-            return np.asarray(counter.sums(grid, np.zeros(len(weights), np.int64), 1, weights)[0])
-
-        return Steps(curve.counts, in_parts(curve.counts, sorted({*curve.cuts, *curve.at_horizon})), own)
-
-    steps = {line: own for line in range(len(lines)) if (own := steps_of(line))}
-    for line, hazards in zip(steps, weighted_hazards(lines.site, list(steps.values())), strict=True):
-        weighted[line] = hazards
-    return CurveTotals(counts, weighted)
-
-
-def draw_curves(grid: CurveGrid, totals: CurveTotals, by: Subgroups, table: Publication, settings: Settings) -> Json:
-    """Draw one follow-up's curves and test them, as its entry in the metrics.
+def find_curves(counter: CurveCounter, follow_up: FollowUp, lines: Lines, table: Publication) -> Json:
+    """Draw one follow-up's curves and test them, in five rounds.
 
     Parameters
     ----------
-    grid, totals
-        The cells that were counted, and what was summed.
-    by
-        The named subgroups of each `--by` column.
+    counter, follow_up
+        This site's rows, and what is known of all the sites'.
+    lines
+        The lines of the cohort table.
     table
-        How the cohort table shows its counts. If it rounds them, so do the curves.
-    settings
-        The run's, which say whether it has weights or competing events.
+        How that table shows its counts. If it rounds them, so do the curves.
+
+    Returns
+    -------
+    dict
+        The entry in the metrics, but with a list of the named lines' `curves`, and one of the `--by` columns' `tests`.
     """
-    (everyone, *divided), is_weighted = totals.counts, settings.sampling_weight is not None
-    floor, horizon = Floor(table.least), int(np.searchsorted(grid.edges, grid.horizon)) + 1
+    cells = int(np.clip(_CELLS_OF_ALL_CURVES // len(lines), _FEWEST_CELLS, _MOST_CELLS))
+    grid_of = partial(curve_grid, follow_up.marks, follow_up.resolution, lines.table.settings.horizon)
+    if grid_of(cells).is_exact:
+        return _Drawing(counter, grid_of(cells), grid_of(cells), lines, table).entry()
+    # A curve's table orders the rows within a cell, and that of a test does not.
+    return _Drawing(counter, grid_of(cells // 2), grid_of(2 * cells), lines, table).entry()
 
-    # What the subgroups' curves hide would be the overall curve less the others, were their counts and digits exact.
-    implied = [own.units.counts[:, COMPETING].sum(axis=1) for own in totals.counts]
-    for own in divided:
-        exits, events = own.units.counts[:, :ENTRIES], own.units.counts[:, EVENTS]
-        implied += [exits.sum(axis=(1, 2)), events[:, :horizon].sum(axis=1), events[:, horizon:].sum(axis=1)]
-    shown = Publication.of(floor, *implied, noisy=not table.is_exact)
-    decimals = _WEIGHTED_DECIMALS if is_weighted else _DECIMALS
-    if not Publication.of(floor, *implied).is_exact:
-        decimals = 2 if everyone.rows.counts[:, :ENTRIES].sum() < _LARGE_STUDY else 3
 
-    def curve(division: CurveCounts, slot: int, line: int) -> Json | None:
-        own = _Curve(grid, division, slot, shown, totals.weighted[line], decimals, bool(settings.competing))
-        return own.published() if own.is_drawn else None
-
-    entry: Json = {"horizon": grid.horizon, "ticks": grid.ticks.tolist(), "curves": {}, "by": {}}
-    entry |= {"rounded_to": shown.step, "decimals": decimals, "is_weighted": is_weighted}
-    entry["estimate"] = "cumulative_incidence" if settings.competing else "survival"
-    overall, first = curve(everyone, 0, 0), 1
-    if overall is None:
-        return entry
-    entry["curves"][EVERYONE] = overall
-    for (column, groups), own in zip(by.items(), divided, strict=True):
-        shown_groups = [(slot, group) for slot, group in enumerate(groups) if group.rows is not None]
-        curves = {group.name: curve(own, slot, first + slot) for slot, group in shown_groups}
-        curves, first = {name: each for name, each in curves.items() if each}, first + len(groups) + 1
-        entry["curves"] |= curves
-        test = None if is_weighted else log_rank(own.rows.counts[:MISSING], decimals)
-        entry["by"][column] = {"groups": list(curves), "log_rank": test}
+def name_curves(found: Json, by: Subgroups) -> Json:
+    """Make the entry in the metrics from the result of `find_curves`."""
+    entry = {key: value for key, value in found.items() if key != "tests"} | {"curves": {}, "by": {}}
+    curves = iter(found["curves"])
+    if overall := next(curves):
+        entry["curves"][EVERYONE] = overall
+        for (column, groups), test in zip(by.items(), found["tests"], strict=True):
+            named = {group.name: own for group, own in zip(groups, curves, strict=False) if own and group.rows}
+            entry["curves"] |= named
+            entry["by"][column] = {"groups": list(named), "log_rank": test}
     return entry
+
+
+@dataclass(frozen=True)
+class _Drawing:
+    """One site's part in the exchanges of one follow-up."""
+
+    counter: CurveCounter
+    grid: CurveGrid
+    grid_of_tests: CurveGrid
+    lines: Lines
+    table: Publication
+
+    def entry(self) -> Json:
+        site, grid, by = self.lines.site, self.grid, self.lines.by
+        roles, size = Roles.begin(site, "totals of the curves"), SlotTotals.size(grid)
+
+        def own() -> Integers:
+            return np.concatenate([self.counter.slot_sums(grid, rows) for rows in self.counter.slots(by)])
+
+        def told() -> Callable[[], list[SlotTotals]]:
+            sums = roles.tell_referee("covered", "counts", "them unrounded", own, size * self._firsts[-1])
+            return lambda: [SlotTotals.of(each) for each in sums().reshape(-1, size)]
+
+        totals = told()
+        entry, ends, *tests = site.together(
+            partial(site.shared, self._curves, totals),
+            partial(site.shared, self.counter.find_ends, grid, by, self._named),
+            *(partial(site.shared, self._test, totals, *slots) for slots in pairwise(self._firsts)),
+        )
+        curves = [curve and _followed(curve, end) for curve, end in zip(entry["curves"], ends.tolist(), strict=True)]
+        estimate = "cumulative_incidence" if self.lines.table.settings.competing else "survival"
+        common = {"horizon": grid.horizon, "ticks": grid.ticks.tolist(), "is_weighted": self.lines.are_weighted}
+        return common | dict(entry) | {"estimate": estimate, "curves": curves, "tests": tests}
+
+    @cached_property
+    def _firsts(self) -> list[int]:
+        """The first slot of each `--by` column, and last the number of slots."""
+        return [int(each) for each in np.cumsum([1, *(column.slots for column in self.lines.by)])]
+
+    @cached_property
+    def _named(self) -> list[int]:
+        """The slot of each named line."""
+        return [0, *(slot for first, end in pairwise(self._firsts) for slot in range(first, end - 2))]
+
+    def _digits(self, totals: list[SlotTotals]) -> tuple[Publication, int]:
+        """What the subgroups' curves hide would be the overall curve less the others, were all their digits exact."""
+        units, floor = np.array([each.units for each in totals]), Floor(self.table.least)
+        early, events = units[1:, 1, EVENTS], units[1:, -1, EVENTS]
+        implied = units[:, -1, COMPETING], units[1:, -1, :ENTRIES].sum(axis=1), early, events - early
+        decimals = _WEIGHTED_DECIMALS if self.lines.are_weighted else _DECIMALS
+        if not Publication.of(floor, *implied).is_exact:
+            decimals = 2 if totals[0].rows[-1, :ENTRIES].sum() < _LARGE_STUDY else 3
+        return Publication.of(floor, *implied, noisy=not self.table.is_exact), decimals
+
+    def _curves(self, told: Callable[[], list[SlotTotals]]) -> Json:
+        lines, counter, tables = self.lines, self.counter, EventTables(self.counter, self.grid)
+
+        def own() -> Integers:
+            rows, pairs = counter.slots(lines.by), zip(self._named, np.flatnonzero(lines.are_named), strict=True)
+            return np.stack(
+                [tables.terms(rows[slot], lines.weights(line)[counter.own.known]) for slot, line in pairs], 1
+            )
+
+        roles = Roles.begin(lines.site, "events of the curves")
+        shuffled = Shuffled.of(roles, tables.layout(len(self._named)), own)
+
+        def draw() -> Json:
+            totals = told()
+            (shown, decimals), has_competing = self._digits(totals), bool(lines.table.settings.competing)
+            curves = [
+                _Curve(tables.read(cells, totals[slot]), totals[slot], shown, decimals, has_competing).published()
+                for cells, slot in zip(shuffled.read(), self._named, strict=True)
+            ]
+            return {
+                "rounded_to": shown.step,
+                "decimals": decimals,
+                "curves": curves if curves[0] else [None] * len(curves),
+            }
+
+        entry = _announce(roles, draw, _BYTES_OF_A_STEP * (MOST_STEPS + 5) * len(self._named))
+        places = [_places(curve) if curve else [] for curve in entry["curves"]]
+        for curve, *found in zip(entry["curves"], places, shuffled.cells_at(places), strict=True):
+            if curve:
+                _put_times(curve, self.grid, dict(zip(*found, strict=True)))
+        return dict(entry)
+
+    def _test(self, told: Callable[[], list[SlotTotals]], first: int, end: int) -> Json | None:
+        """The log-rank test of one `--by` column, which leaves out the rows that lack a value."""
+        if self.lines.are_weighted:
+            return None
+        slots, counter = slice(first, end - 1), self.counter
+        sums = EventTables(counter, self.grid_of_tests).log_rank_sums(
+            "log-rank test", lambda: counter.slots(self.lines.by)[slots], end - 1 - first, lambda: told()[slots]
+        )
+        roles = Roles.begin(counter.site, "log-rank test")
+        return _announce(roles, lambda: log_rank(*sums(), self._digits(told())[1]), _BYTES_OF_A_TEST) or None
+
+
+def _announce(roles: Roles, result: Callable[[], Json | None], most_bytes: int) -> Any:
+    """Pass a result from the referee to every site, padded so that its size says nothing."""
+
+    def words() -> Integers:
+        return np.frombuffer(json.dumps(result()).encode().ljust(most_bytes), "<u4").astype(np.int64)
+
+    return json.loads(roles.announce("the result", Role.REFEREE, words, most_bytes // 4).astype("<u4").tobytes())
+
+
+def _places(curve: Json) -> list[int]:
+    wanted = [*(step["time"] for step in curve["steps"]), *(curve["median_between"] or ())[-1:]]
+    return sorted(set(wanted) - {HORIZON})
+
+
+def _put_times(curve: Json, grid: CurveGrid, cells: dict[int, int]) -> None:
+    """Put times in the stead of a curve's places."""
+    cells = cells | {HORIZON: int(np.searchsorted(grid.edges, grid.horizon))}
+    for step in filter(None, [*curve["steps"], curve["at_horizon"]]):
+        step["time"] = float(grid.edges[cells[step["time"]]])
+    curve["gaps"] = [float(grid.edges[cells[place]]) for place in curve["gaps"]]
+    if curve["median_between"]:
+        is_within, low, high = curve["median_between"]
+        earliest = 0 if low is None else (grid.earliest if is_within else grid.edges)[cells[low]]
+        curve["median_between"] = [float(earliest), float(grid.edges[cells[high]])]
+
+
+def _followed(curve: Json, end: float) -> Json:
+    """A line runs on from its last step only if no event is left."""
+    rest = {key: value for key, value in curve.items() if key != "has_every_event"}
+    return rest | {"followed_until": max([end * curve["has_every_event"], *(step["time"] for step in curve["steps"])])}
 
 
 def curve_warnings(name: str, entry: Json, untimed: int, by: Subgroups, floor: int) -> list[str]:
@@ -152,68 +242,52 @@ def curve_warnings(name: str, entry: Json, untimed: int, by: Subgroups, floor: i
     return warnings
 
 
-def log_rank(counts: AnyArray, decimals: int) -> Json | None:
-    """Test whether some groups' hazards are equal, from counts of shape (groups, kinds, cells).
+def log_rank(excess: Floats, variance: Floats, decimals: int) -> Json | None:
+    """Test whether some groups' hazards are equal, from each one's excess of events and their covariance.
 
     Returns None if there is nothing to compare.
     """
-    counts = counts[counts.any(axis=(1, 2))]
-    if len(counts) < 2:
+    sizes, axes = np.linalg.eigh(variance)
+    is_free = sizes > max(_ROUNDING, _ROUNDING * sizes.max())
+    if not is_free.any():
         return None
-    events, rows = counts[:, EVENTS], at_risk(counts)
-    all_events, all_rows = events.sum(axis=0), rows.sum(axis=0)
-    shares = rows / np.maximum(all_rows, 1)
-    spread = all_events * (all_rows - all_events) / np.maximum(all_rows - 1, 1)  # the hypergeometric's, with ties
-    # The last group is dropped, since its excess of events follows from the others'.
-    excess = (events.sum(axis=1) - shares @ all_events)[:-1]
-    variance = (np.diag(shares @ spread) - (shares * spread) @ shares.T)[:-1, :-1]
-    freedom = int(np.linalg.matrix_rank(variance, 1e-9, hermitian=True))
-    if not freedom:
-        return None
-    exact = float(excess @ np.linalg.pinv(variance, 1e-12, hermitian=True) @ excess)
+    exact, freedom = float(((excess @ axes)[is_free] ** 2 / sizes[is_free]).sum()), int(is_free.sum())
     statistic = round(exact, max(decimals, decimals_for(exact) + 1))
     return {"chi_squared": statistic, "degrees_of_freedom": freedom, "p_value": float(chdtrc(freedom, statistic))}
 
 
 @dataclass(frozen=True)
 class _Curve:
-    """The curve of one slot of a division. Its steps follow from the counts alone, whatever the `weighted` hazards."""
+    """One curve, at the referee. Its steps follow from the counts alone, whatever the weights."""
 
-    grid: CurveGrid
-    division: CurveCounts
-    slot: int
+    life: Life
+    totals: SlotTotals
     shown: Publication
-    weighted: Hazards | None = None
-    decimals: int = _DECIMALS
-    has_competing: bool = False
-
-    @cached_property
-    def counts(self) -> Floats:
-        return np.asarray(self.division.rows.counts[self.slot])
+    decimals: int
+    has_competing: bool
 
     @property
-    def is_drawn(self) -> bool:
-        """Whether the slot has enough rows and events for a curve."""
-        exits = self.division.units.counts[self.slot, :ENTRIES]
-        return bool(exits.any() and not self._floor.is_small(np.array([exits.sum(), exits[EVENTS].sum()])).any())
+    def counts(self) -> Floats:
+        return self.life.counts
 
     @cached_property
     def at_horizon(self) -> list[int]:
         """The cut at the horizon, if any row is followed until then."""
-        is_reached = self._at_risk(self.grid.horizon) != 0
-        return [int(np.searchsorted(self.grid.edges, self.grid.horizon)) + 1] * is_reached
+        return [self.life.places.tolist().index(HORIZON) + 1] * bool(self.totals.at_risk[-1])
 
-    def published(self) -> Json:
-        """The curve's entry in the metrics."""
-        grid, cuts, units = self.grid, self.cuts, self.division.units
+    def published(self) -> Json | None:
+        """The curve's entry in the metrics, with places for its times. It is None if its rows or events are few."""
+        exits = self.totals.units[-1, :ENTRIES]
+        if not exits.any() or self._floor.is_small(np.array([exits.sum(), exits[EVENTS]])).any():
+            return None
+        cuts = self.cuts
         steps = [self._step(start, end) for start, end in pairwise(cuts)]
-        has_every_event = not self.counts[EVENTS, cuts[-1] :].any()
-        followed = grid.risk_times[self._floor.is_large(units.at_risk[self.slot])].tolist() if has_every_event else []
-        at_horizon = next((step for step in steps if step["time"] == grid.horizon), None)
+        at_horizon = next((step for step in steps if step["time"] == HORIZON), None)
         if self.at_horizon and at_horizon is None:  # A few events precede it, which no step may count.
             at_horizon = self._step(0, *self.at_horizon) | {"events": None, "censored": None}
-        few_compete = self._floor.is_small(units.counts[self.slot, COMPETING].sum())
+        few_compete = self._floor.is_small(exits[COMPETING])
         competing = {"competing": None if few_compete else self._count(self.counts[COMPETING].sum())}
+        at_ticks = zip(self.totals.at_risk[:-1], self._floor.is_small(self.totals.units_at_risk), strict=False)
         return {
             "rows": self._count(self.counts[:ENTRIES].sum()),
             "events": self._events(cuts[-1]),
@@ -221,8 +295,8 @@ class _Curve:
             "median_between": self._median(),
             "reaches_horizon": bool(self.at_horizon),
             "at_horizon": at_horizon,
-            "at_risk": [self._at_risk(tick) for tick in grid.ticks],
-            "followed_until": max([0.0, *followed, *(step["time"] for step in steps)]),
+            "at_risk": [None if is_small else self._count(rows) for rows, is_small in at_ticks],
+            "has_every_event": not self.counts[EVENTS, cuts[-1] :].any(),
             "steps": steps,
             "gaps": [step["time"] for step, cells in zip(steps, pairwise(cuts), strict=True) if self._is_gap(*cells)],
             "is_emptied": bool(self.counts[ENTRIES, self._plain.free == 0].any()),
@@ -238,27 +312,22 @@ class _Curve:
 
     @cached_property
     def _table(self) -> LifeTable:
-        return self._plain if self.weighted is None else LifeTable(self.weighted)
+        return self._plain if self.life.weighted is None else LifeTable(self.life.weighted)
 
     def _count(self, count: float) -> int:
         return int(self.shown.large_counts(count))
 
-    def _at_risk(self, time: float) -> int | None:
-        place = self.slot, int(np.searchsorted(self.grid.risk_times, time))
-        is_small = self._floor.is_small(self.division.units.at_risk[place])
-        return None if is_small else self._count(self.division.rows.at_risk[place])
-
     def _events(self, end: int) -> int | None:
         """The total of events. Where counts are rounded, the few after the last step count as half the floor."""
         in_steps, after = self.counts[EVENTS, :end].sum(), self.counts[EVENTS, end:].any()
-        if after and (self.shown.is_exact or self.division.in_groups):
+        if after and (self.shown.is_exact or (self.totals.units != self.totals.rows).any()):
             return None
         return self._count(in_steps + after * (1 + self.shown.most_hidden) / 2)
 
     @cached_property
     def cuts(self) -> list[int]:
         """From 0: at the horizon, at the median, and then after every few events or at even falls of the curve."""
-        events, floor = self.division.units.counts[self.slot, EVENTS], self._floor
+        events, floor = self.life.unit_events, self._floor
         after_events = (np.flatnonzero(self.counts[EVENTS]) + 1).tolist()
         at_horizon, spared = self.at_horizon, self._plain.spared
         end = max([0, *after_events, *at_horizon])
@@ -301,7 +370,7 @@ class _Curve:
         is_inside = _ROUNDING < estimate < 1 - _ROUNDING
         power = math.exp(min(NORMAL_QUANTILE * error / estimate / -math.log(estimate), 700)) if is_inside else 1.0
         return {
-            "time": float(self.grid.edges[end - 1]),
+            "time": int(self.life.places[end - 1]),
             "at_risk": max(followed, int(censored + events)),  # which rounding could otherwise leave too few
             "events": int(events),
             "censored": int(censored),
@@ -310,18 +379,19 @@ class _Curve:
             "upper": round(estimate ** (1 / power), self.decimals),
         }
 
-    def _median(self) -> list[float] | None:
-        """Two times that hold the median. Where the curve stays at exactly a half, they hold all of that stretch."""
+    def _median(self) -> tuple[bool, int | None, int] | None:
+        """Whether the median may lie within the first of two places, or else after it, and those two.
+
+        Where the curve stays at exactly a half, they hold all of that stretch.
+        """
         crossings, cuts = _first_below(self._table.spared, [0.5 + _ROUNDING, 0.5 - _ROUNDING]), self.cuts
         if not crossings:
             return None
-        first, last, edges = crossings[0], crossings[-1], self.grid.edges
-        previous = max(cut for cut in cuts if cut < first)
-        is_known = first in cuts and self.weighted is None  # A weighted curve is known only at its steps.
-        low = self.grid.earliest[first - 1] if is_known else np.append(0, edges)[previous]
+        first, last, places = crossings[0], crossings[-1], [None, *self.life.places.tolist()]
+        is_known = first in cuts and self.life.weighted is None  # A weighted curve is known only at its steps.
         last_event = int(np.flatnonzero(self.counts[EVENTS])[-1]) + 1
-        high = edges[min([cut for cut in cuts if cut >= last], default=last_event) - 1]
-        return [float(low), float(high)]
+        low = first if is_known else max(cut for cut in cuts if cut < first)
+        return is_known, places[low], places[min([cut for cut in cuts if cut >= last], default=last_event)]
 
 
 def _first_below(curve: Floats, levels: list[float]) -> list[int]:

@@ -10,7 +10,6 @@ from hedgerow.jobs.describe.variables import Variable
 from hedgerow.storage.records import Floats
 
 STATISTICS = ("mean", "sd", *QUANTILES)
-_MORE_DECIMALS = 2  # for a mean that would otherwise keep fewer than two digits
 
 
 def figures_of(variable: Variable, counts: Floats, statistics: Floats, shares: Floats | None = None) -> Figures:
@@ -41,24 +40,18 @@ def figures_of(variable: Variable, counts: Floats, statistics: Floats, shares: F
     return {key: float(value) if math.isfinite(value) else None for key, value in figures.items()}
 
 
-def rounded(figures: Figures, everyone: Figures) -> Figures:
+def rounded(figures: Figures, everyone: Figures, moments_too: bool = True) -> Figures:
     """Round a group's statistics as a paper prints them. More digits would give the number of rows behind them."""
     if ("", "mean") not in figures:
         return figures
     mean, deviation, _, first, third = (figures["", name] or 0.0 for name in STATISTICS)
-    of_moments = moment_decimals(mean, deviation, everyone["", "sd"] or 0.0)
+    of_moments = decimals_for(deviation, everyone["", "sd"] or 0.0, otherwise=decimals_for(mean))
     of_quartiles = quartile_decimals(third - first, (everyone["", "q3"] or 0.0) - (everyone["", "q1"] or 0.0))
-    places = dict(zip(STATISTICS, (*of_moments, *[of_quartiles] * len(QUANTILES)), strict=True))
+    places = dict.fromkeys(QUANTILES, of_quartiles) | dict.fromkeys(("mean", "sd") * moments_too, of_moments)
     return {
         (level, name): value if value is None or name not in places else half_up(value, places[name])
         for (level, name), value in figures.items()
     }
-
-
-def moment_decimals(mean: float, deviation: float, deviation_of_all: float) -> tuple[int, int]:
-    """Give the decimals of a group's mean and of its deviation."""
-    decimals = decimals_for(deviation, deviation_of_all, otherwise=decimals_for(mean))
-    return int(np.clip(decimals_for(mean), decimals, decimals + _MORE_DECIMALS)), decimals
 
 
 def quartile_decimals(between: float, between_of_all: float) -> int:
@@ -71,9 +64,9 @@ def half_up(value: float, decimals: int) -> float:
     return round(float(value) + 1e-9 * 10.0 ** -int(decimals), int(decimals)) + 0.0
 
 
-def as_cells(group: str, column: str, figures: Figures) -> list[Cell]:
-    """Return one group's figures as cells."""
-    return [Cell(group, column, level, statistic, value) for (level, statistic), value in figures.items()]
+def as_cells(group: str, column: str, figures: Figures, decimals: int | None = None) -> list[Cell]:
+    """Return one group's figures as cells. `decimals` are those of its mean."""
+    return [Cell(group, column, *key, value, decimals if key[1] == "mean" else None) for key, value in figures.items()]
 
 
 def _of_codes(values: Floats, rows: Floats) -> Floats:

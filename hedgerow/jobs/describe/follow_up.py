@@ -1,11 +1,8 @@
-"""Count a follow-up in the fine cells of `counting/times.py`, in three sums. `curves.py` draws the curves from them.
+"""Count one site's follow-up: for the grid, for the totals of each slot, and for the tables of `event_tables.py`.
 
-The sums are exact, and hold what an ordinary plot of the curves would show. They have four *kinds* of count: the rows
-that are censored in a cell, those that have the event, those that have a competing one, and those that enter there.
-
-A subgroup is known by its *slot*, the place of its value among those of its `--by` column. Values that are too rare to
-name share one. A slot of one or two rows has no curve, but the log-rank test needs its times. So deployed sites stop
-such a run beforehand (`jobs/earlier_runs.py`), unless they accept that risk.
+There are four *kinds* of count: the rows that are censored, those that have the event, those that have a competing one,
+and those that enter late. A *slot* is some of the rows: first everyone, and then for each `--by` column those with each
+named value, those with a value that is too rare to name, and those with none.
 """
 
 from collections.abc import Sequence
@@ -16,79 +13,72 @@ import numpy as np
 
 from hedgerow.counting import times
 from hedgerow.counting.numbers import decimals_from, longer_than
-from hedgerow.counting.times import CENSORED, EVENTS, FIRST_FINE_EDGES, CurveGrid, OwnTimes, TimeCounts
+from hedgerow.counting.times import EVENTS, OwnTimes
 from hedgerow.data.rows import refuse_rows
 from hedgerow.data.table import Table
 from hedgerow.disclosure.differences import Crowd
 from hedgerow.disclosure.floor import Floor, Groups, count_units, group_sizes
+from hedgerow.disclosure.tables import fewest_shown
 from hedgerow.disclosure.witnesses import with_rare_gaps
 from hedgerow.errors import BadInput
 from hedgerow.exchange.comparisons import count_reached
 from hedgerow.exchange.releases import Release
+from hedgerow.exchange.roles import is_exposed
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.describe.life_tables import Hazards
+from hedgerow.jobs.crowds import are_spread
+from hedgerow.jobs.describe.time_grid import ROUGH_TIMES, CurveGrid, Landmarks
 from hedgerow.jobs.describe.variables import Variable
 from hedgerow.jobs.earlier_runs import Memory, stop_unless_approved
-from hedgerow.numerics.intervals import divide
-from hedgerow.numerics.sums import sum_by
 from hedgerow.outcomes.regression import require_labels
 from hedgerow.outcomes.survival import reading
-from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
+from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 COMPETING, ENTRIES, KINDS = 2, 3, 4  # after CENSORED and EVENTS
-_AS_A_PLOT = "the times of an ordinary Kaplan-Meier plot"
+UNIT = 55_440  # what a whole group counts as, which most numbers of rows divide
 
 
 @record
 class FollowUp:
-    """A follow-up's last `grid`, and about how many rows are `untimed`: they have a status and no time."""
+    """A follow-up's `marks`, the `resolution` of its times or 0, and about how many rows have a status and no time."""
 
-    grid: CurveGrid
+    marks: Landmarks
+    resolution: float
     untimed: int
 
 
-@record
-class SlotTimes:
-    """Each slot's `counts`, as (slots, kinds, cells), and its rows `at_risk` at the grid's `risk_times`."""
+@dataclass(frozen=True)
+class SlotTotals:
+    """One slot's totals.
 
-    counts: AnyArray
-    at_risk: AnyArray
-
-
-@record
-class CurveCounts:
-    """The follow-up of some subgroups in `rows` and, where rows come in groups, `in_groups` too."""
-
-    rows: SlotTimes
-    in_groups: SlotTimes | None
-
-    @property
-    def units(self) -> SlotTimes:
-        """The counts that the floor applies to."""
-        return self.in_groups or self.rows
-
-
-def at_risk(counts: AnyArray) -> AnyArray:
-    """Give the rows at risk of each cell's events, from counts of shape (..., kinds, cells).
-
-    A row that enters in a cell is not, and one that is censored there is.
-
-    >>> at_risk(np.array([[1, 0, 1], [1, 1, 0], [0, 0, 1], [0, 2, 0]])).tolist()
-    [3, 1, 2]
+    Attributes
+    ----------
+    rows, units
+        The rows of each kind, and what they count for the floor, as (before the horizon, by it, in all; kinds).
+    at_risk, units_at_risk
+        The same of those at risk at each tick, and last at the horizon.
     """
-    return times.at_risk(counts[..., :ENTRIES, :]) - times.at_risk(counts[..., ENTRIES:, :])
 
+    rows: Floats
+    units: Floats
+    at_risk: Floats
+    units_at_risk: Floats
 
-def hazards_of(counts: AnyArray) -> Hazards:
-    """Give the hazards of one slot's counts."""
-    rows = at_risk(counts).astype(np.float64)
-    event, competing = (np.nan_to_num(divide(counts[kind], rows)).clip(0, 1) for kind in (EVENTS, COMPETING))
-    return Hazards(event, competing, rows)
+    @staticmethod
+    def size(grid: CurveGrid) -> int:
+        """Give the length of one slot's sums."""
+        return 2 * (3 * KINDS + len(grid.ticks) + 1)
+
+    @staticmethod
+    def of(sums: Integers) -> "SlotTotals":
+        """Read the total of `CurveCounter.slot_sums`."""
+        rows, units = sums.reshape(2, -1) / [[1], [UNIT]]
+        by_kind = 3 * KINDS
+        return SlotTotals(*(own[:by_kind].reshape(3, KINDS) for own in (rows, units)), rows[by_kind:], units[by_kind:])
 
 
 @dataclass(frozen=True)
 class CurveCounter:
-    """One site's part in counting the follow-up time `name`."""
+    """One site's part in counting the follow-up time `name`. Its arrays are of the rows that have a time."""
 
     site: Site
     table: Table
@@ -100,159 +90,151 @@ class CurveCounter:
         """The column that says how each follow-up ended."""
         return reading.status_column(self.table, self.name)
 
-    def agree_grid(self) -> FollowUp:
-        """Count the follow-up in the first cells and then in finer ones, in two rounds. `--by` changes nothing here.
+    def survey(self) -> FollowUp:
+        """Check the follow-up and find its landmarks, in three rounds. `--by` changes nothing here.
 
         Raises
         ------
         BadInput
             If the follow-up is empty, all 0 or biased by missing times, or if the horizon lies past its end.
         """
-        name, settings = self.name, self.table.settings
-
-        site, release = self.site, Release("statuses with and without a time", "counts", per_row=1)
+        site, name, settings = self.site, self.name, self.table.settings
+        release = Release("statuses with and without a time", "counts", per_row=1)
 
         def own_statuses() -> Integers:
             firsts = None if self.groups is None else np.unique(self.groups, return_index=True)[1]
             return reading.count_statuses(self.table if firsts is None else self.table.take(firsts), name, self.status)
 
         def own_facts() -> Booleans:
-            own, witnessed = self._own.times, with_rare_gaps(self.table, name)
+            own, witnessed = self.own.times, with_rare_gaps(self.table, name)
             untimed = reading.count_statuses(witnessed, name, self.status)[:, 1]
-            longer = longer_than(np.append(own, self._entries))
-            return np.array([untimed.any(), (own >= (settings.horizon or 0)).any(), *longer])
+            facts = len(own) > 0, own.any(), untimed.any(), (own >= (settings.horizon or 0)).any()
+            return np.array([*facts, *longer_than(np.append(own, self.entries))])
 
-        def own_counts() -> tuple[Integers, Integers]:
-            return self._by_cell(FIRST_FINE_EDGES)[:2], self._own.count_units(np.zeros_like(self._own.events), 1)
-
-        (counts, units), statuses, (has_untimed, reached, *longer) = site.together(
-            lambda: site.sum(Release("follow-up, coarsely", "counts", exact=_AS_A_PLOT), own_counts),
+        places, statuses, (has_rows, has_time, has_untimed, reached, *longer) = site.together(
+            self._find_landmarks,
             lambda: site.sum(release, own_statuses),
             lambda: site.anywhere("kinds of time", own_facts),
         )
-        require_labels(name, int(units[0]), settings.min_category_count)
+        floor = settings.min_category_count
+        require_labels(name, floor if places[1] >= 0 else int(has_rows), floor)
         reading.require_times(self.table, name, self.status, statuses, site.noise(release))
-        times.require_some_time(name, bool(counts[:, 1:].any()))
+        times.require_some_time(name, has_time)
         if not reached:
             raise BadInput(
                 f"--horizon {settings.horizon:g} lies past the follow-up in {name!r}: no row is followed that long. "
                 "Choose an earlier one, in that column's unit."
             )
-        decimals = decimals_from(np.array(longer))
-        resolution = 0.0 if decimals is None else 10.0**-decimals
-        edges = times.cut_finely(TimeCounts(FIRST_FINE_EDGES, counts, resolution))
-        counts = site.sum(Release("follow-up, finely", "counts", exact=_AS_A_PLOT), lambda: self._by_cell(edges))
-        fine, floor = TimeCounts(edges, counts[:2], resolution), Floor(settings.min_category_count)
-        grid = times.curve_grid(fine, settings.horizon, floor, counts[2:].sum(axis=0))
-        return FollowUp(grid, untimed=max(int(statuses[:, 1].sum()), 1) if has_untimed else 0)
+        decimals, marks = decimals_from(np.array(longer)), Landmarks(*ROUGH_TIMES.take(places, mode="clip").tolist())
+        untimed = max(int(statuses[:, 1].sum()), 1) if has_untimed else 0
+        return FollowUp(marks, 0.0 if decimals is None else 10.0**-decimals, untimed)
 
-    def stop_for_a_few(self, by: Sequence[Variable], most_rows: int, memory: Memory, crowd: Crowd) -> None:
-        """Stop a deployed run in which a few people make a slot or have a competing event, in four rounds.
+    def stop_for_a_few(self, by: Sequence[Variable], memory: Memory, crowd: Crowd) -> None:
+        """Stop a deployed run in which a site could read somebody's follow-up, in four rounds.
 
-        The stop of `jobs/earlier_runs.py` comes before the values are named, and may take several slots together.
+        The referee has each slot's totals, so no slot and no competing event may be a few people's.
         """
         divisions = [(f"a rare value of --by {each.name!r}", each.slots) for each in by]
         divisions += [("a --competing event", 1)] * bool(self.table.settings.competing)
+        if is_exposed(self.site):
+            risk = f"With two sites, one could read the other's follow-up in {self.name!r} from the curves' counts."
+            flags = np.ones(1, bool)
+            stop_unless_approved(self.site, memory, "two sites", lambda: flags, lambda _: (risk, "Add a third site."))
+            return
         if not divisions:
             return
         causes, sizes = zip(*divisions, strict=True)
 
         def own() -> Integers:
-            slots = [each.slots_of(self.table)[self._own.known] for each in by] + [(self._kinds == COMPETING) - 1]
-            return np.concatenate([count_units(*each, self._own.groups) for each in zip(slots, sizes, strict=False)])
+            slots = [each.slots_of(self.table)[self.own.known] for each in by] + [(self.kinds == COMPETING) - 1]
+            return np.concatenate([count_units(*each, self.own.groups) for each in zip(slots, sizes, strict=False)])
 
         def describe(are_few: Booleans) -> tuple[str, str]:
             held = " or ".join(dict.fromkeys(np.repeat(causes, sizes)[are_few].tolist()))
-            risk = f"A few people have {held}, and the sites could read their follow-up from the curves' counts."
+            risk = f"A few people have {held}, and a site could read their status from the curves' counts."
             return risk, "Join rare values to others with --recode."
 
-        limits, ones = np.tile([1, crowd.least], (sum(sizes), 1)), np.ones(sum(sizes), np.int64)
-        are_few = count_reached(self.site, "sizes of the curves", own, limits, ones, "counts", most_rows) == 1
-        stop_unless_approved(self.site, memory, "curves of a few people", lambda: are_few, describe)
-
-    def count(self, grid: CurveGrid, by: Sequence[Variable]) -> list[CurveCounts]:
-        """Count everyone in the last grid, and then each slot of each `--by` column. It takes one round."""
-        settings = self.table.settings
-        kinds = [CENSORED, EVENTS, *[COMPETING] * bool(settings.competing), *[ENTRIES] * bool(settings.entry)]
-
-        def own_counts(slots: Integers, size: int) -> CurveCounts:
-            ones = np.ones(len(self.table))
-            counts, followed = self.sums(grid, slots, size, ones), self._at_risk(grid, slots, size, ones)
-            rows = SlotTimes(counts[:, kinds].astype(np.int64), followed.astype(np.int64))
-            if self.groups is None:
-                return CurveCounts(rows, None)
-            units = self.sums(grid, slots, size, self._shares)[:, kinds]
-            if settings.entry:
-                return CurveCounts(rows, SlotTimes(units, self._people_at_risk(grid, slots, size)))
-            return CurveCounts(rows, SlotTimes(units, self._at_risk(grid, slots, size, self._shares)))
-
-        def own_divisions() -> list[CurveCounts]:
-            everyone = own_counts(np.zeros(len(self.table), np.int64), 1)
-            return [everyone, *(own_counts(column.slots_of(self.table), column.slots) for column in by)]
-
-        def with_every_kind(sent: SlotTimes) -> SlotTimes:
-            counts = np.zeros((len(sent.counts), KINDS, len(grid.edges)), sent.counts.dtype)
-            counts[:, kinds] = sent.counts
-            return SlotTimes(counts, sent.at_risk)
-
-        totals = self.site.sum(Release("follow-up by subgroup", "counts", exact=_AS_A_PLOT), own_divisions)
-        return [
-            CurveCounts(with_every_kind(own.rows), own.in_groups and with_every_kind(own.in_groups)) for own in totals
-        ]
-
-    def sums(self, grid: CurveGrid, slots: Integers, size: int, weights: Floats) -> Floats:
-        """Add up this site's rows' `weights` in each of `size` slots, as (slots, kinds, cells)."""
-        slots, weights, cells = slots[self._own.known], weights[self._own.known], len(grid.edges)
-        exits = (KINDS * slots + self._kinds) * cells + self._own.cells(grid.edges)
-        entries = (KINDS * slots + ENTRIES) * cells + np.searchsorted(grid.edges, self._entries)
-        sums = sum_by(
-            np.append(exits, entries), np.append(weights, weights * (self._entries > 0)), size * KINDS * cells
+        is_spread = are_spread(self.site, crowd, "sizes of the curves", sum(sizes), own)
+        stop_unless_approved(
+            self.site, memory, "curves of a few people", lambda: crowd.is_thin(own()) & ~is_spread, describe
         )
-        return np.asarray(sums, np.float64).reshape(size, KINDS, cells)
 
-    def _at_risk(self, grid: CurveGrid, slots: Integers, size: int, weights: Floats) -> Floats:
-        slots, weights, count = slots[self._own.known], weights[self._own.known], len(grid.risk_times)
+    def slots(self, by: Sequence[Variable]) -> list[Booleans]:
+        """Mark the rows of each slot."""
+        divided = [(each.slots_of(self.table)[self.own.known], each.slots) for each in by]
+        return [np.ones(len(self.kinds), bool), *(own == slot for own, size in divided for slot in range(size))]
 
-        def reaching(own_times: Floats, own_weights: Floats) -> Floats:
-            last = slots * count + np.searchsorted(grid.risk_times, own_times, side="right") - 1
-            return times.at_risk(sum_by(last, own_weights, size * count).reshape(size, 1, count))
+    def slot_sums(self, grid: CurveGrid, rows: Booleans) -> Integers:
+        """Give this site's term of the `SlotTotals` of some rows."""
+        ends, entries, kinds, shares = self.own.times[rows], self.entries[rows], self.kinds[rows], self.shares[rows]
+        before = grid.edges[max(np.searchsorted(grid.edges, grid.horizon) - 1, 0)] if grid.horizon else -1
+        marks = []
+        for time in (before, grid.horizon, np.inf):
+            marks += [(kinds == kind) & (ends <= time) for kind in range(ENTRIES)] + [(entries > 0) & (entries <= time)]
+        followed = [(ends >= time) & ((entries < time) | (entries == 0)) for time in (*grid.ticks, grid.horizon)]
+        units = [shares[own].sum() for own in marks + followed]
+        if self.own.groups is not None and self.table.settings.entry:  # A person counts whole, in whichever piece.
+            units[len(marks) :] = [len(np.unique(self.own.groups[rows][own])) for own in followed]
+        return np.append([own.sum() for own in marks + followed], np.rint(UNIT * np.array(units))).astype(np.int64)
 
-        return reaching(self._own.times, weights) - reaching(self._entries, weights * (self._entries > 0))
+    def find_ends(self, grid: CurveGrid, by: Sequence[Variable], slots: list[int]) -> Floats:
+        """Give the last of the grid's `ends` that the floor's number of each slot's units reach, in three rounds."""
 
-    def _people_at_risk(self, grid: CurveGrid, slots: Integers, size: int) -> Floats:
-        """A person whose follow-up is in pieces counts whole, whichever piece is under way."""
-        own, slots = self._own, slots[self._own.known]
-        followed = [(own.times >= time) & ((self._entries < time) | (self._entries == 0)) for time in grid.risk_times]
-        return np.array([count_units(np.where(rows, slots, -1), size, own.groups) for rows in followed], np.float64).T
+        def own() -> Integers:
+            rows = self.slots(by)
+            return np.concatenate([self._units_reaching(grid.ends, rows[slot]) for slot in slots])
+
+        limits, sizes = np.full((len(slots) * len(grid.ends), 1), self._fewest), np.full(len(slots), len(grid.ends))
+        reached = count_reached(self.site, "ends of the curves", own, limits, sizes, "counts")
+        return np.asarray(grid.ends.take(reached - 1, mode="clip"))
 
     @cached_property
-    def _shares(self) -> Floats:
-        """What each row counts for the floor. Of a follow-up in pieces, the events count whole between them."""
-        shares, groups = np.zeros(len(self.table)), self._own.groups
-        assert groups is not None
-        kinds = self._kinds.astype(np.uint64) * bool(self.table.settings.entry)
-        shares[self._own.known] = 1 / group_sizes(groups + kinds)
-        return shares
-
-    @cached_property
-    def _own(self) -> OwnTimes:
-        """Its events are those of any kind, since all must be put in order."""
+    def own(self) -> OwnTimes:
+        """The times. Their events are those of any kind, since all must be put in order."""
         lengths, events = reading.read_follow_up(self.table, self.name, self.status)
-        too_long = f"The time {self.name!r} passes {FIRST_FINE_EDGES[-1]:.0e}. If that is a code, use --missing."
-        refuse_rows(self.table, self.name, lengths > FIRST_FINE_EDGES[-1], too_long)
+        too_long = f"The time {self.name!r} passes {ROUGH_TIMES[-1]:.0e}. If that is a code, use --missing."
+        refuse_rows(self.table, self.name, lengths > ROUGH_TIMES[-1], too_long)
         return OwnTimes.of(lengths, events + reading.competing_rows(self.table, self.status), self.groups)
 
     @cached_property
-    def _kinds(self) -> Integers:
-        return np.where(reading.competing_rows(self.table, self.status)[self._own.known], COMPETING, self._own.events)
+    def kinds(self) -> Integers:
+        """How each follow-up ended."""
+        return np.where(reading.competing_rows(self.table, self.status)[self.own.known], COMPETING, self.own.events)
 
     @cached_property
-    def _entries(self) -> Floats:
+    def entries(self) -> Floats:
+        """When each follow-up began."""
         entries = reading.read_entries(self.table, self.name)
-        return np.zeros(len(self._own.times)) if entries is None else entries[self._own.known]
+        return np.zeros(len(self.own.times)) if entries is None else entries[self.own.known]
 
-    def _by_cell(self, edges: Floats) -> Integers:
-        """The censored rows and the events of any kind and then, in a run with `--entry`, the entries."""
-        exits = self._own.count_rows(self._own.cells(edges), len(edges))
-        entries = np.bincount(np.searchsorted(edges, self._entries[self._entries > 0]), minlength=len(edges))
-        return np.vstack([exits, entries]) if self.table.settings.entry else exits
+    @cached_property
+    def shares(self) -> Floats:
+        """What each row counts for the floor. Of a follow-up in pieces, the events count whole between them."""
+        if self.own.groups is None:
+            return np.ones(len(self.kinds))
+        return 1 / group_sizes(self.own.groups + self.kinds.astype(np.uint64) * bool(self.table.settings.entry))
+
+    @property
+    def _fewest(self) -> int:
+        return fewest_shown(Floor(self.table.settings.min_category_count), 0)
+
+    def _find_landmarks(self) -> Integers:
+        """The places of the `Landmarks` among the rough times. That of `followed` is -1 if the units are too few."""
+
+        def own() -> Integers:
+            ends, is_event = self.own.times, self.kinds == EVENTS
+            reaching = len(ends) - np.searchsorted(np.sort(ends), ROUGH_TIMES)
+            by_then, of_any_kind = (
+                np.searchsorted(np.sort(ends[rows]), ROUGH_TIMES, "right") for rows in (is_event, self.own.events > 0)
+            )
+            units = self._units_reaching(ROUGH_TIMES, np.ones(len(ends), bool))
+            left = by_then[-1] - by_then, of_any_kind[-1] - of_any_kind
+            return np.concatenate([2 * reaching - len(ends), units, -by_then, *left])
+
+        limits = np.repeat([0, self._fewest, 1 - self._fewest, self._fewest, 1], len(ROUGH_TIMES))[:, None]
+        reached = count_reached(self.site, "span of the follow-up", own, limits, np.full(5, len(ROUGH_TIMES)), "counts")
+        return reached - [1, 1, 0, 0, 0]
+
+    def _units_reaching(self, wanted: Floats, rows: Booleans) -> Integers:
+        places = np.searchsorted(wanted, self.own.times, "right") - 1
+        return times.at_risk(self.own.count_units(np.where(rows, places, -1), len(wanted))[None])

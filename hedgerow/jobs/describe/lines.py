@@ -15,8 +15,9 @@ from hedgerow.data.rows import numbers_of
 from hedgerow.data.table import Table
 from hedgerow.data.weights import weights_of
 from hedgerow.disclosure.floor import Floor, Groups, count_units, group_sizes
-from hedgerow.exchange.comparisons import blurred, is_exposed
+from hedgerow.exchange.comparisons import blurred
 from hedgerow.exchange.releases import Release
+from hedgerow.exchange.roles import is_exposed
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.describe.variables import Variable
 from hedgerow.numerics.sums import sum_by

@@ -1,42 +1,48 @@
-"""Find a measurement's mean and standard deviation in each line, to little more than their printed digits.
+"""Find a measurement's mean and standard deviation in each line, to their printed digits and no further.
 
 Exact sums of many columns could be solved for who is in a subgroup. So the sites only compare them in secret: a mean is
 at least `e` if the sum of `x - e` is not negative, and a deviation is found in the same way from the squares.
 
 1. They find how far out a unit would have to lie to outweigh all the others of its line. That is the line's *fence*.
 2. They learn whether any does. Such a line is *dominated*, and has no mean, which would give that person's value.
-3. They narrow a bracket on each other line's mean and deviation, until their printed digits are settled.
+3. They choose each other line's last digit, and compare its figures with the edges between such digits. The deviation
+   is taken about the mean as far as that is known, which moves it by at most about a fiftieth of a digit.
 """
 
 import math
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
 from hedgerow.counting.distributions import Distribution
+from hedgerow.data.rows import numbers_of
 from hedgerow.disclosure.floor import Groups
 from hedgerow.disclosure.published import Publication
-from hedgerow.disclosure.tables import clipped_squares
+from hedgerow.disclosure.tables import clipped_squares, solves_for_members
+from hedgerow.disclosure.witnesses import whatever_else_is_asked
 from hedgerow.exchange.comparisons import blurred, count_reached
 from hedgerow.exchange.releases import Release
+from hedgerow.jobs.describe.cohort import decimals_for
 from hedgerow.jobs.describe.counts import KNOWN, Cells
-from hedgerow.jobs.describe.figures import moment_decimals
-from hedgerow.jobs.describe.lines import Lines
+from hedgerow.jobs.describe.figures import half_up
+from hedgerow.jobs.describe.lines import MOST_COMPARISONS, Lines
 from hedgerow.jobs.describe.quartiles import SHARES, spread_of
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 # In spreads. The first only tells the rows that differ from an origin at all.
 _DISTANCES = np.array([1e-6, *np.exp2(np.arange(-4, 24)), 2.0**30, 2.0**40])
 _NEAREST_FENCE = 5  # spreads; no nearer value is an outlier, however small its line
-_PARTS = 2**14  # of one, or of a grid's spacing, in which a term is a whole number
+_PARTS = 2**14  # of one, or of a last digit, in which a term is a whole number
 _MOST_SEARCHES = 8
-_WIDEST_RATIO = 32  # between the ends of a grid of deviations, and by which a bracket that missed is widened
-_FINEST = 1e-3  # deviations, which settles a standardised difference
-_FEWEST_PIECES = 96  # which mostly leave a mean's bracket under a 25th of the deviation
-NOISE_PER_ROW = 0.5  # the rounding does the rest
+_TAILS = 4.0 ** np.arange(1, 7)  # times a figure's likely reach, where it is also looked for
+_AT_ONCE, _FEWEST_GUESSES = 1024, 32  # digits that one search tries, in a table of usual size and in a huge one
+_FINEST = 1 / 40  # deviations, which settles a standardised difference to about a hundredth
+_FEWEST_DIGITS, _MORE_DECIMALS = 3, 2  # A deviation of fewer last digits was misjudged, and gets these.
+NOISE_PER_ROW, _NOISE_BEFORE_ROUNDING = 1.0, 0.5  # on sums that a partner reads, and on those that it only sees rounded
 
 
 @record
@@ -49,19 +55,33 @@ class Fences:
 
 @record
 class Moments:
-    """Each line's mean and deviation, or NaN, as (lines, 2), and whether those of any line bear noise."""
+    """Each line's mean and deviation, or NaN, as (lines, 2), their decimals, and whether any bear noise."""
 
     values: Floats
+    decimals: Integers
     is_noisy: bool
 
 
 @record
 class _Brackets:
-    """Each line's bounds on its mean and deviation, as (lines, 2), and whether they are still `open`."""
+    """What is known of each line's figures.
 
+    Attributes
+    ----------
+    decimals, centres
+        The figures' decimals, and a value with so many, from which the mean is counted.
+    means, deviations
+        The least and the greatest that each may be printed as, in last digits, as (lines, 2).
+    open, may_refine
+        Whether the search goes on, and whether it may still add decimals.
+    """
+
+    decimals: Integers
+    centres: Floats
     means: Floats
     deviations: Floats
     open: Booleans
+    may_refine: Booleans
 
     @property
     def done(self) -> bool:
@@ -99,7 +119,12 @@ class MomentCounter:
         def own() -> Booleans:
             pairs = zip(self._squares(fences.origins), beyond, strict=True)
             is_beyond = np.array([(squares > fence[:, None] ** 2).any() for squares, fence in pairs])
-            return np.asarray(is_beyond & cells.large[:, KNOWN] & self.lines.floor.is_small(1))
+            # Which means are missing must not say where somebody with a wild value is, or whether `--where` keeps them.
+            lines = self.lines
+            left_out = numbers_of(whatever_else_is_asked(lines.table, self.name), self.name)[len(lines.table) :]
+            are_wild = (np.abs(left_out[:, None] - fences.origins) > beyond[0] * self._spread).any(axis=1)
+            is_beyond |= is_beyond[0] or lines.floor.is_small(int(are_wild.sum()))
+            return np.asarray(is_beyond & cells.large[:, KNOWN] & lines.floor.is_small(1))
 
         return self.lines.site.anywhere("an outlier", own)
 
@@ -119,15 +144,35 @@ class MomentCounter:
             is_clipped = np.asarray(is_thin[lines.of_rows].any(axis=0))
             return self._sums(origins, scales.clip(max=self._scale), is_clipped, is_noisy, not shown.is_exact)
 
-        def narrow(known: _Brackets) -> _Brackets:
-            return self._narrow(known, rows, origins, lambda: lines.site.cached(("moments", self.name), own_sums))
-
         varies = distances > _DISTANCES[0]
-        reach = scales * (1 + factor / np.sqrt(rows)) * varies
-        start = _Brackets(origins[:, None] + np.outer(reach, [-1, 1]), np.outer(reach, [0, 1.5]), wanted & varies)
+        rough = np.where(varies, scales.clip(max=self._scale), self._scale)
+        rough[0] = self._scale
+        decimals, are_fewer = np.array([self._decimals(*own, rough[0]) for own in zip(rough, rows, strict=True)]).T
+        centres = np.array([half_up(*own) for own in zip(origins, decimals, strict=True)])
+        reach = np.ceil(scales * (1 + factor / np.sqrt(rows)) * 10.0**decimals) * varies
+
+        def narrow(known: _Brackets) -> _Brackets:
+            sums = partial(lines.site.cached, ("moments", self.name), own_sums)
+            return self._narrow(known, rows, reach * 10.0 ** (known.decimals - decimals), origins, sums)
+
+        ends = np.outer(reach * _TAILS[-1], [-1, 1])
+        start = _Brackets(decimals, centres, ends, ends.clip(0), wanted & varies, are_fewer == 0)
         found = lines.site.loop("means", narrow, start, _MOST_SEARCHES, shared=True)
-        middles = np.column_stack([found.means.mean(axis=1), found.deviations.mean(axis=1)])
-        return Moments(np.where((wanted & ~found.open)[:, None], middles, np.nan), bool((is_noisy & wanted).any()))
+        values = np.c_[found.means[:, 0], found.deviations[:, 0]] / 10.0 ** found.decimals[:, None]
+        values[:, 0] += found.centres
+        values = np.vectorize(half_up)(values, found.decimals[:, None])
+        values[~wanted | found.open] = np.nan
+        return Moments(values, found.decimals, bool((is_noisy & wanted).any()))
+
+    def _decimals(self, deviation: float, rows: float, deviation_of_all: float) -> tuple[int, bool]:
+        """A paper's decimals, or more if a large line needs them, or fewer if they would give its members away."""
+        error = deviation / math.sqrt(rows)
+        needed = math.ceil(-math.log10(max(error, _FINEST * deviation)))
+        decimals = max(decimals_for(deviation, deviation_of_all), needed)
+        most_rows = 2 * rows  # which are known only to within a doubling
+        digits = deviation / math.sqrt(most_rows) * 10.0**decimals
+        is_too_fine = solves_for_members(self.lines.floor, digits, self.lines.measurements, most_rows)
+        return (needed, True) if is_too_fine else (decimals, False)
 
     def _sums(
         self, origins: Floats, scales: Floats, is_clipped: Booleans, is_noisy: Booleans, is_rounded: bool
@@ -140,61 +185,60 @@ class MomentCounter:
             scaled = ((clipped if is_noisy[line] else numbers)[rows] - origins[line]) / scales[line]
             scaled, weights = scaled.clip(-1e100, 1e100), lines.weights(line)[rows]
             sums[line] = weights.sum(), weights @ scaled, weights @ scaled**2 / 2
-        release = Release("measurements", "moments", per_row=NOISE_PER_ROW * lines.group_size)
+        per_row = NOISE_PER_ROW if lines.noise else _NOISE_BEFORE_ROUNDING
+        release = Release("measurements", "moments", per_row=per_row * lines.group_size)
         noisy = blurred(lines.site, release, sums, self.name)
         noisy[:, 0] = noisy[:, 0] if lines.noise and is_rounded else sums[:, 0]
         units = np.column_stack([np.ones(len(lines)), scales, 2 * scales**2])
         return np.asarray(np.where(is_noisy[:, None], noisy, sums) * units)
 
-    def _narrow(self, known: _Brackets, rows: Floats, origins: Floats, own_sums: Callable[[], Floats]) -> _Brackets:
-        """Place each open line's mean on one grid, and its spread about the middle of that grid on another."""
-        places, middles = np.flatnonzero(known.open).tolist(), known.means.mean(axis=1)
-        plans = [self._grids(known, line, rows[line]) for line in places]
+    def _narrow(
+        self, known: _Brackets, rows: Floats, reach: Floats, origins: Floats, own_sums: Callable[[], Floats]
+    ) -> _Brackets:
+        """Place each open line's mean among some digits, and its spread about the middle of those among others."""
+        places, middles, widths = np.flatnonzero(known.open), known.means.mean(axis=1), np.ptp(known.means, axis=1) + 1
+        most, plans = max(MOST_COMPARISONS // (2 * len(places) * self.lines.measurements), _FEWEST_GUESSES), []
+        for line in places:
+            is_first = widths[line] > 2 * reach[line] + 1
+            # A spread about the first middle is no published figure, so it is asked only where that saves rounds.
+            spreads = known.deviations[line] * (not is_first or reach[line] > _AT_ONCE)
+            plans.append((_guesses(known.means[line], reach[line], most), _guesses(spreads, reach[line], most)))
 
         def own() -> Integers:
             terms = []
-            for line, (means, spreads, _) in zip(places, plans, strict=True):
-                (count, total, squares), shift = own_sums()[line], middles[line] - origins[line]
-                squares += shift * (shift * count - 2 * total)
+            for line, (means, spreads) in zip(places, plans, strict=True):
+                count, total, squares = own_sums()[line] * 10.0 ** (known.decimals[line] * np.arange(3))
+                shift = (known.centres[line] - origins[line]) * 10.0 ** known.decimals[line] + middles[line]
+                squares += shift * (shift * count - 2 * total) - count / 12  # what a mean's rounding adds on average
                 freedom = count - (self.lines.site.index == 0 and not self.lines.are_weighted)
-                terms.append((total - count * (means - origins[line])) / np.gradient(means) / rows[line])
-                terms.append((squares - freedom * spreads**2) / spreads / np.gradient(spreads) / rows[line])
-            return np.asarray(np.rint(np.concatenate(terms) * _PARTS), np.int64)
+                terms.append((total - count * (shift + means - 0.5 - middles[line])) / rows[line])
+                terms.append((squares - freedom * (spreads - 0.5) ** 2) / spreads / rows[line])
+            sizes = 1 + np.abs(np.concatenate([grid for plan in plans for grid in plan])) / _PARTS
+            return np.asarray(np.rint(np.concatenate(terms) / sizes * _PARTS), np.int64)
 
-        sizes = np.array([len(grid) for plan in plans for grid in plan[:2]])
+        sizes = np.array([len(grid) for plan in plans for grid in plan])
         # A figure that lies on an edge is rounded up, whichever way the sites' terms were.
         limits = np.full((sizes.sum(), 1), -math.isqrt(self.lines.site.count) - 1)
         reached = count_reached(self.lines.site, "means and deviations", own, limits, sizes).reshape(-1, 2)
 
-        found = _Brackets(known.means.copy(), known.deviations.copy(), known.open.copy())
-        for line, (means, spreads, is_last), (mean_place, spread_place) in zip(places, plans, reached, strict=True):
-            beyond = np.ptp(means) * _WIDEST_RATIO
-            found.means[line] = np.array([means[0] - beyond, *means, means[-1] + beyond])[mean_place : mean_place + 2]
-            spread = np.array([0, *spreads, spreads[-1] * _WIDEST_RATIO])[spread_place : spread_place + 2]
-            if is_last and 0 < mean_place < len(means) and 0 < spread_place < len(spreads):
-                found.deviations[line], found.open[line] = spread, False
-                continue
-            offsets = found.means[line] - middles[line]
-            least_offset, most_offset = max(offsets[0], -offsets[1], 0), np.abs(offsets).max()
-            taken = np.array([most_offset**2 * (1 + 1 / max(rows[line] - 1, 1)), least_offset**2])
-            found.deviations[line] = np.sqrt(np.maximum(spread**2 - taken, 0))
-            if spread[1] < _DISTANCES[0] * self._spread:
-                found.deviations[line], found.open[line] = 0, False
+        found = deepcopy(known)
+        for line, (means, spreads), (mean_place, spread_place) in zip(places, plans, reached, strict=True):
+            found.means[line] = _bracket(known.means[line], means, mean_place)
+            least, greatest = _bracket(known.deviations[line], spreads, spread_place)
+            if widths[line] > 1 and widths[line] ** 2 > least / 8:  # The spread about the middle is not the deviation.
+                offsets = found.means[line] - middles[line] + [-0.5, 0.5]
+                taken = np.abs(offsets).max() ** 2 * (1 + 1 / max(rows[line] - 1, 1)), max(*offsets * [1, -1], 0) ** 2
+                squares = np.maximum(np.array([max(least - 0.5, 0), greatest + 0.5]) ** 2 - taken, 0)
+                least = np.floor(np.sqrt(squares[0]))  # The next spread is about the next middle.
+                greatest = np.ceil(np.sqrt(squares[1] + (np.ptp(found.means[line]) + 1) ** 2 / 2)) + 1
+            found.deviations[line] = least, greatest
+            found.open[line] = least < greatest or np.ptp(found.means[line]) > 0
+            if not found.open[line] and greatest < _FEWEST_DIGITS and found.may_refine[line]:
+                found.means[line] = (found.means[line] + [-0.5, 0.5]) * 10**_MORE_DECIMALS
+                found.deviations[line] = 0, (greatest + 1) * 10**_MORE_DECIMALS
+                found.decimals[line] += _MORE_DECIMALS
+                found.open[line], found.may_refine[line] = True, False
         return found
-
-    def _grids(self, known: _Brackets, line: int, rows: float) -> tuple[Floats, Floats, bool]:
-        """One line's two grids, and whether they are its last. Those have every edge between two printed figures."""
-        (low, high), (least, most), pieces = known.means[line], known.deviations[line], self.lines.pieces
-        most = math.hypot(most, high - low)  # about a middle that is not quite the mean
-        if least > 25 * (high - low):  # The spread about the middle is then the deviation.
-            of_mean, of_deviation = moment_decimals(max(low, -high, 0) or high - low, least, known.deviations[0, 0])
-            finest = least * max(_FINEST, 1 / rows)  # no digit that is not printed may show less than one row's part
-            mean_step, spread_step = _spacing(of_mean, finest), _spacing(of_deviation, finest)
-            if max((high - low) / mean_step, (most - least) / spread_step) < 2 * pieces:
-                return _multiples(mean_step, low, high), _multiples(spread_step, least, most), True
-        pieces = min(pieces, max(int(2 * rows), _FEWEST_PIECES))
-        spreads = np.geomspace(max(least * (1 - 1e-9), most / _WIDEST_RATIO), most, pieces)
-        return np.linspace(low, high, pieces), spreads, False
 
     @cached_property
     def _spread(self) -> float:
@@ -219,11 +263,15 @@ def unit_squares(values: Floats, groups: Groups) -> Floats:
     return squares if groups is None else np.bincount(pd.factorize(groups)[0], squares).astype(np.float64)
 
 
-def _spacing(decimals: int, finest: float) -> float:
-    """The widest spacing, of at most `finest`, whose multiples have the edges between figures of so many decimals."""
-    half = 10.0**-decimals / 2
-    return half / math.ceil(half / finest)
+def _guesses(bracket: Floats, reach: float, most: int) -> Floats:
+    """Choose the digits that a figure is asked to reach: even ones within its likely reach, and a few beyond."""
+    low, high = bracket.clip(-reach, reach) if np.ptp(bracket) > 2 * reach else bracket
+    count = int(min(high - low, max(_AT_ONCE, 12 * math.sqrt(high - low)), most))
+    guesses = np.unique(
+        [*np.ceil(np.linspace(low, high, count + 1)), high + 1, *np.outer(reach * _TAILS, [-1, 1]).flat]
+    )
+    return np.asarray(guesses[(guesses > bracket[0]) & (guesses <= bracket[1])])
 
 
-def _multiples(spacing: float, low: float, high: float) -> Floats:
-    return spacing * np.arange(math.floor(low / spacing), math.floor(high / spacing) + 2, dtype=np.float64)
+def _bracket(before: Floats, guesses: Floats, reached: int) -> Floats:
+    return np.array([before[0], *guesses, before[1] + 1])[reached : reached + 2] - [0, 1]

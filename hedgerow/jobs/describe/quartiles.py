@@ -33,8 +33,9 @@ _BELOW_AND_ABOVE = np.array([[-4, 0], [3, 7]])  # values of `j`: a neighbour wit
 _ROWS_BETWEEN_CUTS = 4
 _TAILS = 4.0 ** np.arange(-1, 9)  # in spreads beyond the ends of the column's range
 _DIGITS_OF_SPREAD = 6  # in the steps of an unrounded column
-_CUTS_IN_A_DIGIT, _FINER = 16, 32  # at first, and by how much they grow in each further search
-_MOST_SEARCHES, _MOST_CUTS = 3, 2**14  # A table with many figures has fewer cuts.
+_CUTS_IN_A_DIGIT = 16
+_FINER, _FINER_AT_ONCE = 64, 8  # by how much the cuts grow in a second search, or in the first if there is no time
+_MOST_CUTS = 2**14  # A table with many figures has fewer.
 _PARTS = 2**14  # A row with a sampling weight counts as about so many, so that no quartile is interpolated.
 _NOISY_CUTS = 6  # More would let a partner average their noise away.
 
@@ -75,8 +76,8 @@ class QuartileCounter:
     name: str
     distribution: Distribution
 
-    def find(self, wanted: Booleans) -> Quartiles:
-        """Find the quartiles of the `wanted` lines, in six rounds, or three more for each finer search."""
+    def find(self, wanted: Booleans, searches: int) -> Quartiles:
+        """Find the quartiles of the `wanted` lines, in three rounds and three more for each of one or two searches."""
         site = self.lines.site
         below, above = site.shared(self._bracket, wanted)
         widths = np.nan_to_num(above - below)
@@ -96,9 +97,10 @@ class QuartileCounter:
             return _Search(low, high, finer * goes_on)
 
         in_a_digit = 10.0 ** -quartile_decimals(self._spread, 0) * self._steps_in_one
-        pieces = _NOISY_CUTS if self.lines.noise else self.lines.pieces // 2
-        strides = np.maximum(np.ceil(widths / pieces), in_a_digit // _CUTS_IN_A_DIGIT) * (widths > 1)
-        found = site.loop("quartiles", narrow, _Search(below + 1, above, strides), _MOST_SEARCHES, shared=True)
+        finer = _FINER_AT_ONCE if searches == 1 else 1
+        pieces = _NOISY_CUTS if self.lines.noise else min(finer * self.lines.pieces // 2, most_cuts)
+        strides = np.maximum(np.ceil(widths / pieces), in_a_digit // (finer * _CUTS_IN_A_DIGIT)) * (widths > 1)
+        found = site.loop("quartiles", narrow, _Search(below + 1, above, strides), searches, shared=True)
         values = (found.low + found.high) / 2 / self._steps_in_one
         if self.lines.noise:
             return Quartiles(self._held_value(values), widths / self._steps_in_one)

@@ -11,7 +11,7 @@ from hedgerow.jobs.describe.lines import MOST_COMPARISONS
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 _MOST_SEARCHES = 16  # each leaves at most a quarter of a range
-_AT_ONCE = 128  # the widest range that is tried whole
+_AT_ONCE = 2048  # plain comparisons, up to which a range is tried whole
 _PARTS = 2**20  # of a row, in which a ratio's terms are whole numbers
 
 
@@ -43,7 +43,7 @@ def search(
         is_open = ranges.low < ranges.high
         least, most = ranges.low[is_open, None], ranges.high[is_open, None]
         widest = int((most - least).max())
-        wanted = widest if widest <= _AT_ONCE else math.ceil(2 * math.sqrt(widest))
+        wanted = widest if widest * cost <= _AT_ONCE else math.ceil(2 * math.sqrt(widest))
         count = min(wanted, max(MOST_COMPARISONS // cost // len(least), 4))
         guesses = least - (least - most) * np.arange(1, count + 1) // count
         places, ends = reached(is_open, guesses), np.hstack([least, guesses, most + 1])

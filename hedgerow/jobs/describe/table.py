@@ -1,8 +1,8 @@
 """Make the cohort table and the survival curves.
 
-Three rounds settle the variables. Three more find the large cells and the fences of `moments.py`, and one says whether
-the table is rounded. Then the counts, the means and the quartiles are found side by side, mostly in six rounds. A
-follow-up time is counted beside all that, as `follow_up.py` says.
+Three rounds settle the variables. In four more the sites *survey* the table: they find its large cells, its outliers
+and whether it is rounded. The counts, the means and the curves are then found side by side, in six rounds. Quartiles
+may take longer, so those of the lines that are plainly large do not wait for the survey.
 """
 
 from collections.abc import Callable, Iterable
@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from hedgerow.counting.distributions import Distribution
-from hedgerow.counting.times import CurveGrid
 from hedgerow.data.cells import value_key
 from hedgerow.data.left_out import list_left_out
 from hedgerow.data.rows import groups_of
@@ -29,18 +28,18 @@ from hedgerow.exchange.site import Site
 from hedgerow.jobs.describe import by_site, counts, figures
 from hedgerow.jobs.describe.by_site import SiteColumn
 from hedgerow.jobs.describe.cohort import EVERYONE, Cell, Cohort, Figures, Group
-from hedgerow.jobs.describe.counts import KNOWN
-from hedgerow.jobs.describe.curves import CurveTotals, curve_warnings, draw_curves, total_curves
+from hedgerow.jobs.describe.counts import KNOWN, Cells
+from hedgerow.jobs.describe.curves import curve_warnings, find_curves, name_curves
 from hedgerow.jobs.describe.follow_up import CurveCounter
 from hedgerow.jobs.describe.lines import Lines
-from hedgerow.jobs.describe.moments import MomentCounter, Moments
+from hedgerow.jobs.describe.moments import Fences, MomentCounter, Moments
 from hedgerow.jobs.describe.quartiles import QuartileCounter, Quartiles
 from hedgerow.jobs.describe.variables import EVERY_ROW, Variable, agree_variables
 from hedgerow.jobs.describe.weights import usual_weights, weighted_shares
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.schema.columns import ColumnPlan
-from hedgerow.storage.records import Floats, record
+from hedgerow.storage.records import Booleans, Floats, record
 
 T = TypeVar("T")
 _MARGIN = 10  # deviations of its noise, by which the count of rows is never short
@@ -59,33 +58,44 @@ def describe_cohort(site: Site, table: Table, plan: ColumnPlan, inputs: Inputs) 
     variables, (group_size, most_rows), *follow_ups = site.together(
         lambda: site.shared(agree_variables, site, table, groups, plan, inputs.limits),
         lambda: site.shared(_measure_table, site, table, groups),
-        *(partial(site.shared, curve.agree_grid) for curve in curves),
+        *(partial(site.shared, curve.survey) for curve in curves),
     )
     if not variables.columns and not curves:
         raise BadInput(f"No column is left to describe.{list_left_out(variables.left_out)}")
 
     measurements = sum(each.kind == "measurement" for each in variables.columns)
     lines = Lines(site, table, groups, variables.columns[: variables.by], group_size, most_rows, measurements)
-    if lines.are_weighted:
-        lines = replace(lines, usual_weights=site.shared(usual_weights, lines))
+    counter = _TableCounter(lines, variables.columns)
 
-    def total(curve: CurveCounter, grid: CurveGrid) -> CurveTotals:
+    def stop_for_a_few(curve: CurveCounter) -> None:
         asked = inputs.contributions.values()
         if inputs.memory is not None and not all(each.accepts_any_risk for each in asked):
-            curve.stop_for_a_few(lines.by, most_rows, inputs.memory, Crowd.of(floor, *(each.floor for each in asked)))
-        return total_curves(curve, grid, lines)
+            curve.stop_for_a_few(lines.by, inputs.memory, Crowd.of(floor, *(each.floor for each in asked)))
 
-    totals, *curve_counts = site.together(
-        lambda: site.shared(_TableCounter(lines, variables.columns).count),
-        *(partial(site.shared, total, curve, own.grid) for curve, own in zip(curves, follow_ups, strict=True)),
-    )
+    def after_survey() -> list[Any]:
+        survey, are_early, weights, *_ = site.together(
+            lambda: site.shared(counter.survey),
+            counter.plainly_large,
+            lambda: site.shared(usual_weights, lines) if lines.are_weighted else None,
+            *(partial(site.shared, stop_for_a_few, curve) for curve in curves),
+        )
+        weighed = replace(lines, usual_weights=weights)
+        return site.together(
+            lambda: site.shared(replace(counter, lines=weighed).count, survey, are_early),
+            *(
+                partial(site.shared, find_curves, *own, weighed, survey.shown)
+                for own in zip(curves, follow_ups, strict=True)
+            ),
+        )
+
+    early, (totals, *found_curves) = site.together(lambda: site.shared(counter.early_quartiles), after_survey)
 
     def publish() -> JobResult:
-        written = _WrittenTable(lines, variables.columns, totals)
+        written = _WrittenTable(lines, variables.columns, totals.with_quartiles(early))
         units = {name: unit for name, unit in plan.units.items() if unit != "%"}  # those were read as fractions
         cohort, survival, warnings = replace(written.cohort(), units=units), {}, []
-        for curve, follow_up, own in zip(curves, follow_ups, curve_counts, strict=True):
-            entry = draw_curves(follow_up.grid, own, cohort.by, written.shown, table.settings)
+        for curve, follow_up, own in zip(curves, follow_ups, found_curves, strict=True):
+            entry = name_curves(own, cohort.by)
             survival[curve.name] = {"event": curve.status, "unit": plan.units.get(curve.name, "")} | entry
             warnings += curve_warnings(curve.name, survival[curve.name], follow_up.untimed, cohort.by, floor)
         left_out = dict(sorted(variables.left_out.items()))
@@ -133,6 +143,33 @@ class _Totals:
     quartiles: dict[str, Quartiles]
     site_columns: dict[str, SiteColumn | None]
 
+    def with_quartiles(self, early: list[Quartiles]) -> "_Totals":
+        """Add each measurement's quartiles that were found early, which are of other lines."""
+        joined = {
+            name: Quartiles(np.fmax(own.values, other.values), np.fmax(own.errors, other.errors))
+            for (name, own), other in zip(self.quartiles.items(), early, strict=True)
+        }
+        return replace(self, quartiles=joined)
+
+
+@record
+class _Survey:
+    """What the sites know before any figure.
+
+    Attributes
+    ----------
+    cells, shown, rounds_sites
+        Each variable's cells, how their counts are rounded, and whether the sites' own are in any case.
+    fences, dominated
+        Those of each measurement.
+    """
+
+    cells: list[Cells]
+    shown: Publication
+    rounds_sites: bool
+    fences: list[Fences]
+    dominated: list[Booleans]
+
 
 @dataclass(frozen=True)
 class _TableCounter:
@@ -141,48 +178,69 @@ class _TableCounter:
     lines: Lines
     columns: list[Variable]
 
-    def count(self) -> _Totals:
+    def survey(self) -> _Survey:
         lines, site, variables = self.lines, self.lines.site, [*self.columns, EVERY_ROW]
-        measured = [(place, each.name, each.distribution) for place, each in enumerate(variables) if each.distribution]
-        summers = [MomentCounter(lines, name, distribution) for _, name, distribution in measured]
-
-        def side_by_side(steps: Iterable[Callable[[], T]]) -> list[T]:
-            return site.together(*(partial(site.shared, step) for step in steps))
-
+        summers = self._counters(MomentCounter)
         cells, fences, rounds_sites = site.together(
             lambda: site.shared(counts.find_large_cells, lines, variables),
-            lambda: side_by_side(each.fences for each in summers),
+            lambda: self._side_by_side(each.fences for each in summers.values()),
             lambda: by_site.must_round(lines, self.columns),
         )
-        fenced = list(zip(summers, fences, [cells[place] for place, _, _ in measured], strict=True))
-
-        def quartiles_of(place: int, name: str, distribution: Distribution) -> Quartiles:
-            has_enough = cells[place].units >= fewest_for_quartiles(lines.floor, lines.noise)
-            return QuartileCounter(lines, name, distribution).find(has_enough & lines.are_named)
-
-        def count_and_weigh(shown: Publication) -> tuple[list[Floats], list[Floats] | None, Publication]:
-            rows = site.shared(counts.count_rows, lines, variables, cells, shown)
-            shares = site.shared(weighted_shares, lines, variables, rows, shown) if lines.are_weighted else None
-            return rows, shares, shown
-
-        def the_rest() -> list[Any]:
-            shown, dominated = site.together(
-                lambda: site.shared(counts.agree_rounding, lines, variables, cells),
-                lambda: side_by_side(partial(MomentCounter.dominated, *each) for each in fenced),
-            )
-            known = [(*each, own) for each, own in zip(fenced, dominated, strict=True)]
-            return site.together(
-                lambda: count_and_weigh(shown),
-                lambda: side_by_side(partial(MomentCounter.summarise, *each, shown) for each in known),
-                lambda: by_site.gather_columns(lines, self.columns, rounds_sites or not shown.is_exact),
-            )
-
-        quartiles, ((rows, shares, shown), moments, site_columns) = site.together(
-            lambda: side_by_side(partial(quartiles_of, *each) for each in measured), the_rest
+        fenced = zip(summers.items(), fences, strict=True)
+        shown, dominated = site.together(
+            lambda: site.shared(counts.agree_rounding, lines, variables, cells),
+            lambda: self._side_by_side(partial(each.dominated, own, cells[place]) for (place, each), own in fenced),
         )
-        names = [name for _, name, _ in measured]
+        return _Survey(cells, shown, rounds_sites, fences, dominated)
+
+    def early_quartiles(self) -> list[Quartiles]:
+        pairs = zip(self._counters(QuartileCounter).values(), self.plainly_large(), strict=True)
+        return self._side_by_side(partial(each.find, wanted, 2) for each, wanted in pairs)
+
+    def count(self, survey: _Survey, early: Booleans) -> _Totals:
+        lines, site, variables = self.lines, self.lines.site, [*self.columns, EVERY_ROW]
+        cells, shown, summers = survey.cells, survey.shown, self._counters(MomentCounter)
+
+        def count_and_weigh() -> tuple[list[Floats], list[Floats] | None]:
+            rows = site.shared(counts.count_rows, lines, variables, cells, shown)
+            return rows, site.shared(weighted_shares, lines, variables, rows, shown) if lines.are_weighted else None
+
+        fewest = fewest_for_quartiles(lines.floor, lines.noise)
+        late = zip(self._counters(QuartileCounter).items(), ~early & lines.are_named, strict=True)
+        known = zip(summers.items(), survey.fences, survey.dominated, strict=True)
+        (rows, shares), moments, quartiles, site_columns = site.together(
+            count_and_weigh,
+            lambda: self._side_by_side(
+                partial(each.summarise, own, cells[at], out, shown) for (at, each), own, out in known
+            ),
+            lambda: self._side_by_side(
+                partial(each.find, own & (cells[at].units >= fewest), 1) for (at, each), own in late
+            ),
+            lambda: by_site.gather_columns(lines, self.columns, survey.rounds_sites or not shown.is_exact),
+        )
+        names = [each.name for each in summers.values()]
         moments, quartiles = (dict(zip(names, each, strict=True)) for each in (moments, quartiles))
         return _Totals(rows, shares, shown, moments, quartiles, site_columns)
+
+    def plainly_large(self) -> Booleans:
+        """Which lines have enough of each measurement at one site alone. With weights, all must wait for the survey."""
+        lines, measured = self.lines, [each for each in self.columns if each.distribution]
+
+        def own() -> Booleans:
+            units = np.array([counts.own_counts(lines, each, in_units=True)[:, KNOWN] for each in measured])
+            return np.asarray((units >= fewest_for_quartiles(lines.floor, lines.noise)) & lines.are_named)
+
+        if lines.are_weighted or not measured:
+            return np.zeros((len(measured), len(lines)), bool)
+        return lines.site.anywhere("enough values at one site", own)
+
+    def _counters(self, kind: Callable[[Lines, str, Distribution], T]) -> dict[int, T]:
+        """One for each measurement, by its place among the columns."""
+        columns = enumerate(self.columns)
+        return {place: kind(self.lines, each.name, each.distribution) for place, each in columns if each.distribution}
+
+    def _side_by_side(self, steps: Iterable[Callable[[], T]]) -> list[T]:
+        return self.lines.site.together(*(partial(self.lines.site.shared, step) for step in steps))
 
 
 @dataclass(frozen=True)
@@ -215,9 +273,10 @@ class _WrittenTable:
         for line, group in self.groups.items():
             for place, variable in enumerate(self.columns):
                 if place >= len(self.lines.by) or self.lines.divisions[line] <= place:
-                    own = self._figures(place, line)
-                    own = figures.rounded(own, self._figures(place, 0)) if are_rounded else own
-                    cells += figures.as_cells(group.name, variable.name, own)
+                    own, moments = self._figures(place, line), self.totals.moments.get(variable.name)
+                    own = figures.rounded(own, self._figures(place, 0), moments is None) if are_rounded else own
+                    decimals = None if moments is None else int(moments.decimals[line])
+                    cells += figures.as_cells(group.name, variable.name, own, decimals)
         return cells
 
     def cohort(self) -> Cohort:

@@ -13,7 +13,8 @@ from hedgerow.data.weights import weights_of
 from hedgerow.disclosure.published import Publication
 from hedgerow.disclosure.tables import clipped_squares
 from hedgerow.errors import BadInput
-from hedgerow.exchange.comparisons import count_reached, is_exposed
+from hedgerow.exchange.comparisons import count_reached
+from hedgerow.exchange.roles import is_exposed
 from hedgerow.jobs.describe.lines import Lines
 from hedgerow.jobs.describe.moments import unit_squares
 from hedgerow.jobs.describe.searches import place_ratios
