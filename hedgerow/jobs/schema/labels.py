@@ -123,9 +123,8 @@ class OwnLabels:
             copies = replace(copies, telling=copies.repeated)
         copies = replace(copies, hashes=copies.hashes ^ self._salt())
         dealt = design.deal(self.site, self._strata().T, self.groups, self.table.settings.seed, copies)
-        if (
-            self.groups is None and not leaves_sites_out
-        ):  # a chosen row is never scored, so every fold may learn from it
+        # A chosen row is never scored, so every fold may learn from it.
+        if self.groups is None and not leaves_sites_out:
             labelled = labelled & (~chosen_rows(self.table) | copies.repeated)
         local = Folds(np.where(labelled, dealt.of_rows, NOT_SCORED), dealt.count)
         if not leaves_sites_out:

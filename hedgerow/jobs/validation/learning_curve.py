@@ -1,8 +1,8 @@
 """Forecasts the scores that more labels would give, without any further fit.
 
 A model does better on the rows that it learned from than on held-out ones, and more labels close that *gap* from both
-sides (Cortes et al., Learning curves: asymptotic values and rate of convergence, 1994). If the model kept its effective
-number of weights, twice the labels would win a quarter of the gap. It grows with them instead, and so wins less.
+sides (Cortes et al., Learning curves: asymptotic values and rate of convergence, 1994). Half of the gap is what the
+held-out score lacks, and that falls in proportion to the labels. So twice the labels win a quarter of the gap.
 
 The sites sum the gap in a round of the scores, with noise.
 """
@@ -20,7 +20,7 @@ from hedgerow.outcomes import kind_of
 from hedgerow.storage.records import Floats, record
 
 # The share of the gap that so many times the labels win. `benchmarks.labelling.few` checks it against real doublings.
-SHARES_WON = {2: 0.16, 4: 0.26}
+SHARES_WON = {2: 1 / 4, 4: 3 / 8}
 USUAL_GAP, GAP_DEVIATION = 0.4, 0.25  # as shares of the held-out loss, where the labels are so few that noise matters
 
 
