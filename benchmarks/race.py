@@ -53,8 +53,8 @@ def lightgbm_loss(path: Path) -> float:
     labels, lots = features.pop("y"), np.random.default_rng(0).random(len(features))
     scored, stopping, fitted = lots < 0.2, lots > 0.97, (lots >= 0.2) & (lots <= 0.97)
     model = lgb.LGBMClassifier(n_estimators=3000, n_jobs=1, verbose=-1)
-    stop = {"eval_set": [(features[stopping], labels[stopping])], "callbacks": [lgb.early_stopping(30, verbose=False)]}
-    model.fit(features[fitted], labels[fitted], **stop)
+    stop = [lgb.early_stopping(30, verbose=False)]
+    model.fit(features[fitted], labels[fitted], eval_X=features[stopping], eval_y=labels[stopping], callbacks=stop)
     return log_loss(labels[scored], model.predict_proba(features[scored]))
 
 

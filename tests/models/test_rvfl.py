@@ -193,7 +193,8 @@ def test_a_large_table_of_few_different_rows_is_learned_with_confidence():
 
 
 @pytest.mark.extended
-def test_each_of_many_targets_gets_the_model_that_it_would_get_alone():
+def test_each_of_many_targets_gets_the_model_that_it_would_get_alone(monkeypatch):
+    monkeypatch.setattr(planning, "MOST_TUNED_TARGETS", 0)  # so many share their features, which are never tuned
     frame = table(400).drop(columns=TARGETS)
     targets = {f"y{k}": (frame["abcd"[k % 4]] > k / 10).astype(int) for k in range(9)}
     masked = {name: labels.where(np.arange(400) % 9 != k) for k, (name, labels) in enumerate(targets.items())}
@@ -303,7 +304,7 @@ def test_many_rows_of_few_people_are_a_small_table():
     """By its rows it would get trees, and intervals from the 24 people whom those hold out."""
     visits = table(120).drop(columns=TARGETS).reset_index(names="patient").loc[np.arange(1200) // 10]
     visits["y"] = visits["a"] + visits.pop("d") + np.random.default_rng(11).normal(0, 0.2, 1200)
-    model = fitted(visits, outcome="number", group="patient").model
-    assert "blend" not in model.predictor.describe()
-    found = model.predict_table(visits)
-    assert (found["y_upper"] - found["y_lower"]).median() < 6  # 3.4 is the least that covers
+    models = [fitted(visits, outcome="number", group="patient", seed=seed).model for seed in range(3)]
+    assert "blend" not in models[0].predictor.describe()
+    found = pd.concat([model.predict_table(visits) for model in models])
+    assert (found["y_upper"] - found["y_lower"]).median() < 5.5  # 3.4 is the least that covers
