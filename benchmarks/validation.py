@@ -48,11 +48,11 @@ def repeat_patients(frames: Frames, seed: int) -> Frames:
     return visits
 
 
-def grouped_aucs(frames: Frames, seed: int) -> list[float]:
+def grouped_aucs(frames: Frames, seed: int, **common: Any) -> list[float]:
     """The AUC of the plain table, of the repeated one split by row, and of the repeated one split by patient."""
     visits = repeat_patients(frames, seed)
     runs = (frames, {}), (visits, {"ignore": "patient", "real": "patient"}), (visits, {"group": "patient"})
-    return [train(data, HEART | keys | {"seed": seed}).metrics["scores"]["num"]["auc"] for data, keys in runs]
+    return [train(data, HEART | common | keys | {"seed": seed}).metrics["scores"]["num"]["auc"] for data, keys in runs]
 
 
 def left_out_aucs(frames: Frames, **keys: Any) -> dict[str, tuple[float, float]]:

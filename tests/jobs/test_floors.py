@@ -63,12 +63,13 @@ def test_a_run_shrinks_to_the_strictest_cap_and_a_simulation_rehearses_it(tmp_pa
     frames = shares(patients(300).assign(unit=np.resize([f"u{n}" for n in range(20) for _ in range(n + 1)], 300)))
     config = {"target": "y", "method": method, "masking": True, "folds": 2, "baselines": False}
     config |= {"rounds": 1} if method == "tabfedsl" else {}
+    config |= {"perturb": False}  # a deployed site draws other noise than a simulated one
     policies = {0: {"max-levels": 12, "max-features-per-row": 0.2}, 2: {"max-levels": 6, "max-features-per-row": 0.5}}
     model = run_as_deployed(site_configs(tmp_path, frames, policies), config).model
     assert [len(column.levels) for column in model.schema.categorical] == [6, 3]
     assert 25 <= model.schema.most_features <= 30
     width = {
-        "rvfl": lambda fitted: fitted.heads[0].scores.weights.shape[1] + 1,
+        "rvfl": lambda fitted: len(fitted.blends[0].score.weights),
         "tabfedsl": lambda fitted: fitted.features.width,
         "smudc": lambda fitted: len(fitted.feature_map.basis),
     }[method](model.predictor)

@@ -170,7 +170,8 @@ def test_a_site_that_withholds_its_figures_counts_only_in_the_total(tmp_path):
 
 @pytest.mark.extended
 def test_groups_undo_the_optimism_of_repeated_patients(shared_data):
-    plain, by_row, by_patient = figures.grouped_aucs(datasets.hospitals(shared_data), seed=0)
+    keys = {"perturb": False, "baselines": False}  # noise keeps a model from learning its rows by heart
+    plain, by_row, by_patient = figures.grouped_aucs(datasets.hospitals(shared_data), seed=0, **keys)
     assert by_row > plain + 0.02
     assert by_patient == pytest.approx(plain, abs=0.02)
 
