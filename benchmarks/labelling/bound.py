@@ -8,7 +8,7 @@ import logging
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import bdtr, softmax
 
 from benchmarks import datasets
 from hedgerow.engines.embedded import train
@@ -46,8 +46,8 @@ class Scenario:
         odds = self.signal * (readings[rng.integers(size, size=rows)] if self.kinds else readings)
         return odds, self.slips + (1 - self.slips) * (1 - softmax(odds, axis=1).max(axis=1))
 
-    def study(self, people: int, seed: int) -> tuple[ErrorBound, np.ndarray, np.ndarray]:
-        """Give the bound from so many held-out people, and new rows' confidences and chances of being wrong."""
+    def study(self, people: int, seed: int) -> tuple[ErrorBound, Decisions, np.ndarray, np.ndarray]:
+        """Give the bound, its held-out people, and new rows' confidences and chances of being wrong."""
         rng, size = np.random.default_rng(seed), self.rows_of_a_person
         *of_folds, of_saved = self.sharpness * np.exp(rng.normal(0, 0.15, 6))
         odds, chances = self.draw(people, rng)
@@ -56,9 +56,9 @@ class Scenario:
         decisions = Decisions(*(each.repeat(size) for each in own))
         site = PerturbedSite("simulated", perturbation=Perturbation(str(seed).encode()))
         tally = Tally(site, Census(people * size, people, size), people)
-        bound = tally.bound(tally.agree_bands(lambda: decisions.confidences), lambda: decisions)
+        bound = tally.bound(*tally.agree_bands(lambda: decisions.confidences), lambda: decisions)
         odds, chances = self.draw(NEW_ROWS, rng)
-        return bound, softmax(odds * of_saved, axis=1).max(axis=1), chances
+        return bound, Decisions(*own), softmax(odds * of_saved, axis=1).max(axis=1), chances
 
 
 SCENARIOS = (
@@ -83,18 +83,32 @@ def judged(accepted: np.ndarray, confidences: np.ndarray, wrong: np.ndarray, rat
     return bool(is_over), float(accepted.mean()), sizes[is_allowed].max(initial=0) / len(order)
 
 
+def exact_share(held_out: Decisions, rate: float) -> float:
+    """Give the share of rows that exact binomial tests accept, without noise or bands.
+
+    The surest n rows are tested for each n in turn until one fails, from the least n that could pass with two mistakes.
+    """
+    order = np.argsort(-held_out.confidences)
+    sizes = np.arange(1, len(order) + 1)
+    tested = bdtr(np.minimum(sizes, 2), sizes, rate) <= 0.05
+    passes = bdtr(np.cumsum(held_out.mistakes[order]), sizes, rate) <= 0.05
+    return float(sizes[tested][np.logical_and.accumulate(passes[tested])].max(initial=0) / len(order))
+
+
 def simulate(scenario: Scenario, people: int, studies: int) -> np.ndarray:
-    """Give what `judged` says of each study at each rate, as (studies, rates, 3)."""
-    found = []
+    """Give what `judged` and `exact_share` say of each study at each rate, as (studies, rates, 4)."""
+    found = np.empty((studies, len(RATES), 4))
     for seed in range(studies):
-        bound, confidences, chances = scenario.study(people, seed)
+        bound, held_out, confidences, chances = scenario.study(people, seed)
         wrong = np.random.default_rng([seed, 1]).random(len(chances)) < chances
-        found.append([judged(bound.accepts(confidences, rate), confidences, wrong, rate) for rate in RATES])
-    return np.array(found)
+        for at, rate in enumerate(RATES):
+            accepted = bound.accepts(confidences, rate)
+            found[seed, at] = *judged(accepted, confidences, wrong, rate), exact_share(held_out, rate)
+    return found
 
 
 def whole_runs(frame, labels: int, seeds: int, method: str) -> np.ndarray:
-    """Do as `simulate` does with real runs at five sites, each on so many rows of a table."""
+    """Give what `judged` says of real runs at five sites, each on so many rows of a table."""
     found, target = [], frame.columns[-1]
     for seed in range(seeds):
         shuffled = frame.sample(frac=1, random_state=seed)
@@ -106,6 +120,11 @@ def whole_runs(frame, labels: int, seeds: int, method: str) -> np.ndarray:
         accepted = [(table[f"{target}_accepted"] == "yes").to_numpy() for table in tables]
         found.append([judged(own, confidences, wrong, rate) for own, rate in zip(accepted, RATES, strict=True)])
     return np.array(found)
+
+
+def shown(over: float, share: float, best: float, *exact: float) -> str:
+    """Write one cell of the table."""
+    return f"{over:.1%} over; {share:.0%} of {best:.0%}" + "".join(f"; exact {each:.0%}" for each in exact)
 
 
 def main() -> None:
@@ -122,10 +141,7 @@ def main() -> None:
         found = {name: whole_runs(each, given.labels, given.studies, given.method) for name, each in frames.items()}
     else:
         found = {each.name: simulate(each, given.labels, given.studies) for each in SCENARIOS}
-    lines = [
-        [name, *(f"{over:.1%} over; {share:.0%} of {best:.0%}" for over, share, best in each.mean(axis=0))]
-        for name, each in found.items()
-    ]
+    lines = [[name, *(shown(*cell) for cell in each.mean(axis=0))] for name, each in found.items()]
     print(datasets.markdown(["", *(f"E = {rate:.0%}" for rate in RATES)], lines))
 
 

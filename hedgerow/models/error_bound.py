@@ -12,6 +12,7 @@ from hedgerow.storage.records import Booleans, Floats, record
 # The chance that any tier passes for meeting a rate that it does not meet is at most the sum of these.
 _RISK_IN_TURN, _RISK_AT_ONCE = 0.04, 0.01
 _FIRST_MARGIN = 2.5  # standard deviations, by which a tier without mistakes must pass for the turns to begin there
+_LEAST_PROMISE = 1.0  # the same, with the mistakes that the model expects, for them to begin at an earlier tier
 _RATES = np.arange(1, 1001) / 1000  # a limit is rounded up to one of these
 
 
@@ -61,14 +62,14 @@ class ErrorBound:
         return np.asarray(confidences >= least)
 
 
-def upper_limits(rows: Floats, mistakes: Floats, noise: float, together: float) -> Floats:
+def upper_limits(rows: Floats, mistakes: Floats, expected: Floats, noise: float, together: float) -> Floats:
     """Give each tier's upper limit: the least error rate from which on its mistakes are too few to be chance.
 
     The test is Wilson's, with the noise's variance and Cornish and Fisher's correction for skew. A tier passes in
     either of two ways:
 
-    - In turn, from the first tier that is large enough to pass, until one fails. Tests in a fixed order need no
-      correction for their number.
+    - In turn, until one fails. Tests in a fixed order need no correction for their number. They begin at the first
+      tier that is large enough to pass, or at the one that the model expects to pass best, if that is narrower.
     - At once, by a margin that no tier is likely to reach by chance. Each holds the one before it, so that chance is
       bounded by the length of the path that the tests trace (Efron, Biometrika 84, 1997).
 
@@ -76,14 +77,17 @@ def upper_limits(rows: Floats, mistakes: Floats, noise: float, together: float) 
     ----------
     rows, mistakes
         The counts of each tier, less those of the one before it.
+    expected
+        The mistakes that the model's confidences forecast for those rows. A poor forecast accepts fewer labels, but
+        the limits still hold.
     noise
-        The standard deviation of each of those counts.
+        The standard deviation of each count.
     together
         The most rows that may be right or wrong together, as those of one person may.
 
     Examples
     --------
-    >>> upper_limits(np.array([500.0]), np.array([10.0]), noise=0, together=1).tolist()
+    >>> upper_limits(np.array([500.0]), np.array([10.0]), np.array([8.0]), noise=0, together=1).tolist()
     [0.035]
     """
     rates, rows, mistakes = _RATES[:-1, None], np.cumsum(np.maximum(rows, 1)), np.maximum(np.cumsum(mistakes), 0)
@@ -94,7 +98,10 @@ def upper_limits(rows: Floats, mistakes: Floats, noise: float, together: float) 
     continuity = max(together / 2 - noise, 0)  # noise smooths the steps between whole counts
     margins = np.maximum(rates * rows - mistakes + skew - continuity, 0) / np.sqrt(variances)
 
-    has_begun = np.logical_or.accumulate(rates * rows >= _FIRST_MARGIN * np.sqrt(variances), axis=1)
+    is_large = rates * rows >= _FIRST_MARGIN * np.sqrt(variances)
+    promise = (rates * rows - np.cumsum(expected)) / np.sqrt(variances)
+    is_best = promise >= promise.max(axis=1, keepdims=True, initial=_LEAST_PROMISE)
+    has_begun = np.logical_or.accumulate(is_large | is_best, axis=1)
     has_begun[:, -1] = True
     in_turn = has_begun & np.logical_and.accumulate((margins >= critical) | ~has_begun, axis=1)
     length = np.arccos(np.sqrt(variances[:, :-1] / variances[:, 1:])).sum(axis=1, keepdims=True)

@@ -33,7 +33,7 @@ def wrong_among_accepted(model, frame, rate):
 
 @pytest.mark.parametrize(("rows", "mistakes"), [(60, 0), (300, 0), (300, 4), (1000, 50), (200, 70)])
 def test_one_exact_count_gets_clopper_and_pearsons_limit(rows, mistakes):
-    [limit] = upper_limits(np.array([rows]), np.array([mistakes]), 0, 1)
+    [limit] = upper_limits(np.array([rows]), np.array([mistakes]), np.zeros(1), 0, 1)
     assert (
         beta.ppf(0.95, mistakes + 1, rows - mistakes) <= limit <= beta.ppf(0.97, mistakes + 1, rows - mistakes) + 1e-3
     )
@@ -45,16 +45,23 @@ def test_many_noisy_tiers_that_all_just_miss_the_rate_seldom_pass():
         0, 4, (400, 2, 10)
     )
 
-    def passed(noise):
-        return np.mean([upper_limits(*each, noise, 1).min() <= 0.05 for each in counts[: 400 if noise else 100]])
+    def passed(noise, expected=5.0, studies=400):
+        limits = [upper_limits(*each, np.broadcast_to(expected, 10), noise, 1) for each in counts[:studies]]
+        return np.mean(np.min(limits, axis=1) <= 0.05)
 
-    assert passed(noise=4) <= 0.06 < 0.15 < passed(noise=0)
+    assert passed(noise=4) <= 0.06 < 0.15 < passed(noise=0, studies=100)
+    assert passed(noise=4, expected=np.repeat([0, 20], 5)) <= 0.06  # a false promise moves the first test
+
+
+def test_the_turns_begin_where_the_model_expects_to_pass():
+    rows, mistakes = np.array([400.0, 100, 100, 100, 300]), np.array([1.0, 2, 4, 8, 100])
+    assert upper_limits(rows, mistakes, mistakes, 2, 1)[0] <= 0.02 < upper_limits(rows, mistakes, rows / 2, 2, 1)[0]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("scenario", [SCENARIOS[at] for at in (0, 4, 7, 8)], ids=lambda each: each.name)
 def test_simulated_studies_keep_the_rate_and_accept_half_of_what_hindsight_would(scenario):
-    over, accepted, best = simulate(scenario, 1000, 40).mean(axis=0).T
+    over, accepted, best, _ = simulate(scenario, 1000, 40).mean(axis=0).T
     assert over.max() <= 0.05
     assert (accepted > best / 2)[np.array(RATES) >= 0.05].all()
 

@@ -42,7 +42,7 @@ def _terms(run: Run, site: Any, outcome: int) -> dict[tuple[str, ...], np.ndarra
     groups = joint._groups[0]
     found["tables", "by_group"] = np.eye(2 * groups[-1] + 2)[groups[bins] + outcome * (groups[-1] + 1)]
     for exchange in run.recording.tagged(MISTAKES):
-        counter, bands, _ = exchange.arguments("bound")[run.reader]
+        counter, bands, *_ = exchange.arguments("bound")[run.reader]
         labels, confidences = tally.decisions(site.target.record, assumed[scoring.JOINT].values, None)
         in_bands = np.eye(bands[-1] + 1)[bands[np.searchsorted(counter.edges, 1 - confidences)]]
         found[(MISTAKES,)] = in_bands * (labels != outcome)[:, None]

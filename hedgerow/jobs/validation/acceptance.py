@@ -66,18 +66,22 @@ class Tally:
         """The doubts between the bins."""
         return np.exp(-np.geomspace(*_LOG_DOUBTS, int(np.clip(self.units / _UNITS_IN_A_BIN, *_BINS)) - 1))
 
-    def agree_bands(self, confidences: Callable[[], Floats]) -> Integers:
-        """Give each bin's band. Each brings its own noise, so the surest, which expect hardly a mistake, are one."""
+    def agree_bands(self, confidences: Callable[[], Floats]) -> tuple[Integers, Floats]:
+        """Give each bin's band, and the mistakes that the model expects in each band.
+
+        Each band brings its own noise, so the surest, which expect hardly a mistake, are joined.
+        """
         if self.units < FEWEST_UNITS:
-            return np.zeros(0, np.int64)
+            return np.zeros(0, np.int64), np.zeros(0)
         counts = not_negative(self.site.sum(self._label_free, lambda: self._by_bin(confidences(), 1)))
         units = counts / self.census.most_rows
         bands = even_groups(units, MOST_BANDS, BAND_UNITS)
         expected = np.cumsum(np.bincount(bands, units * self._doubts))
-        joined = min(int(np.searchsorted(expected, _FIRST_MISTAKES)), bands[-1] // 3)
-        return np.asarray(np.maximum(bands - joined, 0))
+        joined = min(int(np.searchsorted(expected, _FIRST_MISTAKES)), (bands[-1] + 1) // 3)
+        bands = np.maximum(bands - joined, 0)
+        return bands, sum_by(bands, counts * self._doubts, bands[-1] + 1)
 
-    def bound(self, bands: Integers, own: Callable[[], Decisions]) -> ErrorBound:
+    def bound(self, bands: Integers, expected: Floats, own: Callable[[], Decisions]) -> ErrorBound:
         """Count the rows and mistakes of each band, and find where the saved model takes as many rows."""
         if not len(bands):
             return ErrorBound(*np.zeros((4, 0)))
@@ -92,7 +96,7 @@ class Tally:
             lambda: site.sum(release, by_band),
             lambda: site.sum(self._label_free, lambda: self._by_bin(own().saved_confidences, own().weights)),
         )
-        errors = upper_limits(rows, mistakes, site.noise(release), most * self.census.copies)
+        errors = upper_limits(rows, mistakes, expected, site.noise(release), most * self.census.copies)
 
         # The saved model has a calibration of its own, so a tier is carried over by its share of the rows. A bin is
         # taken whole or not at all, since its rows may all have one confidence.
@@ -143,7 +147,7 @@ def finish_with_bounds(
     )
     own = [cache(partial(_decisions, site, scored, final.predictor, place, share)) for place in range(len(targets))]
     bounds = site.together(
-        *(partial(site.shared, Tally.bound, *each) for each in zip(tallies, bands, own, strict=True))
+        *(partial(site.shared, Tally.bound, each, *bands[at], own[at]) for at, each in enumerate(tallies))
     )
     return final, {target.name: bound for target, bound in zip(targets, bounds, strict=True)}
 
