@@ -222,6 +222,22 @@ def test_numpy_embeds_as_torch_does(model, depth, in_place):
     np.testing.assert_allclose(found, expected.detach(), atol=1e-6)
 
 
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_noisy_training_and_embedding_read_the_same_centred_inputs(model, monkeypatch, preset):
+    task, read = task_of(model, table()), []
+    monkeypatch.setattr(Autoencoder, "train", lambda _, inputs, rows: read.append(inputs(np.arange(rows))) or 0.0)
+    settings = resolve(config(preset=preset, noise="none", scaling="min-max"))
+    encoder = pretraining.pretrain(Site("a"), task, settings)
+    assert np.abs(read[0].mean(axis=0)).max() < 0.15
+    recipe = plan.plan_encoder(task.schema, settings)
+    network = Autoencoder(
+        recipe, recipe.initial_weights(0), np.random.default_rng(0), choose_hardware("cpu", "float32")
+    )
+    views = torch.from_numpy(noisy_views(read[0], recipe, network.generator))
+    expected = torch.stack([network.forward("encoder", view) for view in views]).mean(0)
+    np.testing.assert_allclose(encoder.embed(task.schema, task.rows), expected, atol=1e-6)
+
+
 def test_inputs_are_in_the_order_of_their_numbered_names(model):
     names = np.array(input_columns(model.schema))[input_order(model.schema)]
     assert list(dict.fromkeys(names)) == ["kind", "x1", "x2", "x3", "x10", "x11"]

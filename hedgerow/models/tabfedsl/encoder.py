@@ -82,6 +82,8 @@ class SubsetEncoder:
         Whether a subset keeps its place in the whole row, and so has weights of its own.
     layers
         Each layer's matrix and bias.
+    means
+        What is subtracted from the input at each position, if anything.
     """
 
     scaling: str
@@ -89,9 +91,10 @@ class SubsetEncoder:
     subsets: Integers
     in_place: bool
     layers: tuple[tuple[Singles, Singles], ...]
+    means: Singles | None = None
 
     @staticmethod
-    def of(schema: Schema, recipe: Recipe, weights: Singles) -> "SubsetEncoder":
+    def of(schema: Schema, recipe: Recipe, weights: Singles, means: Singles | None = None) -> "SubsetEncoder":
         """Keep the encoder's part of the autoencoder's flat weights."""
         layers, start = [], 0
         for inputs, outputs in recipe.layers["encoder"]:
@@ -99,7 +102,7 @@ class SubsetEncoder:
             layers.append((layer[:-1], layer[-1]))
             start += layer.size
         order = input_order(schema, recipe.published_order)
-        return SubsetEncoder(recipe.scaling, order, recipe.subset_columns, recipe.in_place, tuple(layers))
+        return SubsetEncoder(recipe.scaling, order, recipe.subset_columns, recipe.in_place, tuple(layers), means)
 
     @property
     def width(self) -> int:
@@ -111,6 +114,8 @@ class SubsetEncoder:
         embedding = np.empty((len(rows), self.width), np.float32)
         for place, chunk in rows.chunks():
             inputs = encoder_inputs(schema, chunk, self.scaling, self.order)
+            if self.means is not None:
+                inputs -= self.means
             mean = reduce(np.add, (self._activations(inputs, slice(run[0], run[-1] + 1)) for run in self.subsets))
             mean /= len(self.subsets)
             # A deep encoder's last layer is linear, so it is applied once, after the mean.

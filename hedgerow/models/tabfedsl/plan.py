@@ -47,7 +47,8 @@ def plan_encoder(schema: Schema, settings: TabFedSLSettings) -> Recipe:
     if recipe.subsets == 1:
         recipe = replace(recipe, contrastive_loss=False, distance_loss=False)
     if settings.perturb:
-        recipe = replace(recipe, contrastive_loss=False)
+        # Noisy steps follow only the largest gradients. That of an uncentred mean would switch most units off.
+        recipe = replace(recipe, contrastive_loss=False, centred=True)
     keys = settings.model_dump(include={field.name for field in fields(recipe)}, exclude_none=True)
     recipe = replace(recipe, **keys)
     if schema.most_features is not None:  # the head reads the embedding, and the columns get the other half
@@ -112,8 +113,9 @@ def describe(recipe: Recipe, settings: TabFedSLSettings, centres: int = 0) -> st
 
 
 def _encoder(recipe: Recipe) -> str:
+    scaling = f"{recipe.scaling} scaling, centred" if recipe.centred else f"{recipe.scaling} scaling"
     return (
-        f"TabFedSL cut each row's {recipe.inputs} inputs ({recipe.scaling} scaling) into subsets ({recipe.subsets}, "
+        f"TabFedSL cut each row's {recipe.inputs} inputs ({scaling}) into subsets ({recipe.subsets}, "
         f"overlap {recipe.overlap:g}) and embedded it as the mean output of an encoder of depth {recipe.depth} and "
         f"width {recipe.width}."
     )

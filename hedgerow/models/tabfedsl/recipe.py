@@ -21,11 +21,12 @@ FEWEST_ROWS_SEEN, MOST_ROWS_SEEN, MOST_LOCAL_EPOCHS = 100_000, 2_400_000, 10
 
 @dataclass(frozen=True)
 class Recipe:
-    """How one run's autoencoder is shaped and trained. docs/settings.md describes its fields, as keys."""
+    """How one run's autoencoder is shaped and trained. docs/settings.md describes most fields, as keys."""
 
     inputs: int
     published_order: bool
     scaling: str
+    centred: bool
     subsets: int
     overlap: float
     in_place: bool
@@ -92,6 +93,7 @@ ADULT = Recipe(
     inputs=105,
     published_order=True,
     scaling="standard",
+    centred=False,
     subsets=5,
     overlap=0.25,
     in_place=False,
@@ -142,6 +144,7 @@ def default_recipe(inputs: int, rows: int) -> Recipe:
         inputs=inputs,
         published_order=False,
         scaling="quantile",
+        centred=True,
         in_place=True,
         width=min(max(2 ** ceil(log2(1.5 * inputs)), 128), 1024),
         projection_width=128,

@@ -16,7 +16,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder, encoder_inputs, input_order
 from hedgerow.models.tabfedsl.fit.clustering import agree_neighbourhoods, cost_of_neighbourhoods
-from hedgerow.models.tabfedsl.head import ColumnPieces, HeadFeatures
+from hedgerow.models.tabfedsl.head import ColumnPieces, HeadFeatures, made_up_rows
 from hedgerow.models.tabfedsl.plan import MOST_KEPT_NUMBERS, describe, head_steps, plan_encoder, plan_neighbourhoods
 from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor, TabFedSLScorePredictor
 from hedgerow.models.tabfedsl.settings import TabFedSLSettings
@@ -111,10 +111,20 @@ def pretrain(site: Site, task: Task, settings: TabFedSLSettings) -> SubsetEncode
     of_rows = Release("rows", "counts", per_row=clipping.person_rows)
     counted = max(site.perturbed(of_rows, round(clipping.shares.sum())), 1)
 
+    def scaled(some: Rows) -> Singles:
+        return encoder_inputs(schema, some, recipe.scaling, order)
+
+    def find_means() -> Singles:
+        return np.asarray(scaled(made_up_rows(schema, settings.seed)).mean(axis=0))
+
+    means = site.cached("tabfedsl means", find_means) if recipe.centred else None
+
     def inputs(batch: Integers) -> Singles:
         if schema.rows * recipe.inputs > MOST_KEPT_NUMBERS:
-            return encoder_inputs(schema, task.rows[batch], recipe.scaling, order)
-        return site.cached("tabfedsl inputs", lambda: encoder_inputs(schema, task.rows, recipe.scaling, order))[batch]
+            found = scaled(task.rows[batch])
+        else:
+            found = site.cached("tabfedsl inputs", lambda: scaled(task.rows))[batch]
+        return found if means is None else found - means
 
     def train(weights: Singles, number: int, proximal_mu: float) -> tuple[Singles, float]:
         from hedgerow.models.tabfedsl.autoencoder import Autoencoder, GradientNoise, choose_hardware
@@ -150,4 +160,4 @@ def pretrain(site: Site, task: Task, settings: TabFedSLSettings) -> SubsetEncode
         fraction=settings.participation,
         proximal_mu=settings.proximal_mu,
     )
-    return SubsetEncoder.of(schema, recipe, weights)
+    return SubsetEncoder.of(schema, recipe, weights, means)
