@@ -149,3 +149,14 @@ def test_a_rounded_step_loses_no_more_rows_than_it_has_at_risk():
     frame = pd.DataFrame({"time": [1] * 42 + [2] * 6, "died": 1, "ward": ["west", "north", *["north", "south"] * 23]})
     steps = described([frame], **KEYS).metrics["survival"]["time"]["curves"]["all"]["steps"]
     assert [(step["at_risk"], step["events"]) for step in steps] == [(50, 40), (10, 10)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gap", [-1e-3, 0, 1e-3])
+def test_a_censored_row_and_an_event_that_share_a_cell_keep_their_order(gap):
+    times = [*np.arange(1, 11) * np.pi, 100.0151 + gap, 100.0151, 130 + np.pi, 150 + np.pi]
+    frame = pd.DataFrame({"time": times, "died": [1] * 10 + [0, 1, 1, 0]})
+    nobody = frame[:3].assign(time=np.nan, died=np.nan)
+    entry = described([frame[:7], nobody, frame[7:]], **KEYS, horizon=140).metrics["survival"]["time"]
+    last_two = 1 / 3 if gap < 0 else 3 / 8
+    assert entry["curves"]["all"]["at_horizon"]["survival"] == pytest.approx(4 / 14 * last_two)

@@ -178,6 +178,19 @@ def test_a_rounded_table_has_the_true_counts_rounded_and_the_true_quartiles(keys
     assert assert_near(frame, "arm", cohort.cells, step // 2)["means"] <= 0.501
 
 
+@pytest.mark.slow
+def test_a_narrow_subgroup_far_from_the_rest_and_a_large_one_get_the_digits_that_they_need():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"arm": np.repeat(list("abc"), [1500, 60, 2600])})
+    frame["apart"] = random.normal(size=len(frame)) / 3 + frame["arm"].map({"a": 0, "b": 300, "c": 900})
+    frame["near"], frame["cost"] = random.normal(size=len(frame)) * 1.2, random.lognormal(10, 0.7, len(frame)).round()
+    result = described([frame], by="arm")
+    found, arms = figures(result.cohort.cells), frame.groupby("arm")
+    assert found["b", "apart", "", "sd"] == pytest.approx(arms["apart"].std()["b"], abs=0.02)
+    assert found["a", "near", "", "mean"] == pytest.approx(arms["near"].mean()["a"], abs=0.005)
+    assert found["a", "cost", "", "sd"] == round(arms["cost"].std()["a"])
+
+
 def test_a_subgroup_whose_values_are_all_alike_has_that_mean_and_no_deviation():
     frame = visits()[["arm", "age"]].assign(age=lambda own: own["age"].where(own["arm"] == "Active", 0))
     found = figures(described([frame], by="arm").cohort.cells)

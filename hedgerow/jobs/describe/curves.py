@@ -71,7 +71,7 @@ def find_curves(counter: CurveCounter, follow_up: FollowUp, lines: Lines, table:
 
 def name_curves(found: Json, by: Subgroups) -> Json:
     """Make the entry in the metrics from the result of `find_curves`."""
-    entry = {key: value for key, value in found.items() if key != "tests"} | {"curves": {}, "by": {}}
+    entry: Json = {key: value for key, value in found.items() if key != "tests"} | {"curves": {}, "by": {}}
     curves = iter(found["curves"])
     if overall := next(curves):
         entry["curves"][EVERYONE] = overall
@@ -138,7 +138,10 @@ class _Drawing:
         lines, counter, tables = self.lines, self.counter, EventTables(self.counter, self.grid)
 
         def own() -> Integers:
-            rows, pairs = counter.slots(lines.by), zip(self._named, np.flatnonzero(lines.are_named), strict=True)
+            rows, pairs = (
+                counter.slots(lines.by),
+                zip(self._named, np.flatnonzero(lines.are_named).tolist(), strict=True),
+            )
             return np.stack(
                 [tables.terms(rows[slot], lines.weights(line)[counter.own.known]) for slot, line in pairs], 1
             )
@@ -379,7 +382,7 @@ class _Curve:
             "upper": round(estimate ** (1 / power), self.decimals),
         }
 
-    def _median(self) -> tuple[bool, int | None, int] | None:
+    def _median(self) -> tuple[bool, int | None, int | None] | None:
         """Whether the median may lie within the first of two places, or else after it, and those two.
 
         Where the curve stays at exactly a half, they hold all of that stretch.

@@ -72,8 +72,8 @@ class SlotTotals:
     def of(sums: Integers) -> "SlotTotals":
         """Read the total of `CurveCounter.slot_sums`."""
         rows, units = sums.reshape(2, -1) / [[1], [UNIT]]
-        by_kind = 3 * KINDS
-        return SlotTotals(*(own[:by_kind].reshape(3, KINDS) for own in (rows, units)), rows[by_kind:], units[by_kind:])
+        end = 3 * KINDS
+        return SlotTotals(rows[:end].reshape(3, KINDS), units[:end].reshape(3, KINDS), rows[end:], units[end:])
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,7 @@ class CurveCounter:
     def slot_sums(self, grid: CurveGrid, rows: Booleans) -> Integers:
         """Give this site's term of the `SlotTotals` of some rows."""
         ends, entries, kinds, shares = self.own.times[rows], self.entries[rows], self.kinds[rows], self.shares[rows]
-        before = grid.edges[max(np.searchsorted(grid.edges, grid.horizon) - 1, 0)] if grid.horizon else -1
+        before = grid.edges[grid.edges < grid.horizon].max(initial=-1)
         marks = []
         for time in (before, grid.horizon, np.inf):
             marks += [(kinds == kind) & (ends <= time) for kind in range(ENTRIES)] + [(entries > 0) & (entries <= time)]
@@ -233,7 +233,7 @@ class CurveCounter:
 
         limits = np.repeat([0, self._fewest, 1 - self._fewest, self._fewest, 1], len(ROUGH_TIMES))[:, None]
         reached = count_reached(self.site, "span of the follow-up", own, limits, np.full(5, len(ROUGH_TIMES)), "counts")
-        return reached - [1, 1, 0, 0, 0]
+        return np.asarray(reached - np.array([1, 1, 0, 0, 0]))
 
     def _units_reaching(self, wanted: Floats, rows: Booleans) -> Integers:
         places = np.searchsorted(wanted, self.own.times, "right") - 1

@@ -274,4 +274,4 @@ def _guesses(bracket: Floats, reach: float, most: int) -> Floats:
 
 
 def _bracket(before: Floats, guesses: Floats, reached: int) -> Floats:
-    return np.array([before[0], *guesses, before[1] + 1])[reached : reached + 2] - [0, 1]
+    return np.asarray(np.array([before[0], *guesses, before[1] + 1])[reached : reached + 2] - [0, 1])

@@ -102,7 +102,7 @@ def _ticks(end: float, resolution: float) -> Floats:
     ([0.0, 200.0, 400.0, 600.0, 800.0, 1000.0, 1200.0], [0.0, 1.0, 2.0, 3.0])
     """
     step = next(step for step in _ROUND_TIMES.tolist() if step >= resolution and step * _MOST_TICKS >= end)
-    return (step * np.arange(math.ceil(round(end / step, 9)) + 1, dtype=np.float64)).round(9)
+    return np.asarray((step * np.arange(math.ceil(round(end / step, 9)) + 1, dtype=np.float64)).round(9))
 
 
 def _usual_horizon(marks: Landmarks, ticks: Floats) -> float:
