@@ -38,8 +38,15 @@ from hedgerow.numerics.sums import add_up
 from hedgerow.outcomes.task import task_of
 from hedgerow.run_folder.tables import coefficient_table
 
-TRUTH = {"treated": -0.5, "severity": 0.7, "age": 0.3, "smoker=yes": 0.5, "marker": -0.4}
-OUTCOMES: dict[str, dict[str, Any]] = {"classes": {}, "number": {"outcome": "number"}, "survival": {"event": ["died"]}}
+TRUTH = {"treated": -0.5, "severity": 0.7, "age": 0.3, "smoker=yes": 0.5, "marker": -0.4, "treated:severity": 0.7}
+OUTCOMES: dict[str, dict[str, Any]] = {
+    "classes": {},
+    "number": {"outcome": "number"},
+    "interaction": {"outcome": "number", "interaction": ["treated:severity"]},
+    "count": {"outcome": "count", "exposure": "years"},
+    "overdispersed": {"outcome": "count", "exposure": "years"},
+    "survival": {"event": ["died"]},
+}
 LABORATORY = ["albumin", "bilirubin", "ph"]
 
 
@@ -61,8 +68,14 @@ def study(seed: int, outcome: str = "classes", rows: int = 600, several: bool = 
         times, ends = rng.exponential(np.exp(-scores)), rng.uniform(0.2, 2, rows)
         frame["y"], frame["died"] = 365 * np.minimum(times, ends), 1 * (times < ends)
         did_badly = times < ends
+    elif "exposure" in OUTCOMES[outcome]:
+        frame["years"] = rng.lognormal(0, 1, rows)
+        frailties = rng.gamma(2, 1 / 2, rows) if outcome == "overdispersed" else 1
+        frame["y"] = rng.poisson(3 * frame["years"] * frailties * np.exp(scores))
+        did_badly = (frame["y"] > 3 * frame["years"]).to_numpy()
     else:
-        frame["y"] = scores + rng.normal(size=rows) if outcome == "number" else 1 * (rng.random(rows) < expit(scores))
+        scores += (outcome == "interaction") * TRUTH["treated:severity"] * treated * severity
+        frame["y"] = 1 * (rng.random(rows) < expit(scores)) if outcome == "classes" else scores + rng.normal(size=rows)
         did_badly = frame["y"].to_numpy() > 0
     frame["severity"] = frame["severity"].mask(rng.random(rows) < expit(-1.55 + 2.3 * did_badly * treated + 0.3 * age))
     if several:

@@ -1,28 +1,23 @@
-"""Multiple imputation by chained equations, from sums that bear noise. The imputed values stay at the site.
+"""Multiple imputation that is compatible with the study's own regression. The imputed values stay at the site.
 
-Each column with gaps has an *equation*: a regression of its observed values on the model's other terms and on the
-outcome, with an intercept for each site that is drawn towards the others'. A number's is linear. A category has a
-logistic one for each level against the commonest (Begg and Gray, 1984). Each imputation is a *chain*, and one round
-takes every chain through one *cycle*:
+Each column with gaps has an *equation*: a regression on the model's other terms, without the outcome. A number's is
+linear. A category has a logistic one for each level against the commonest (Begg and Gray, 1984). The last equation is
+the study's own. A cell is drawn from its column's equation times the likelihood of its row's outcome (Bartlett et al.,
+2015), so the imputed rows follow the study's model, whatever its family and its interactions.
 
-1. The sites sum each equation's gradient and Hessian, averaged over the chains, and take a Newton step. Sums for each
-   chain would repeat the observed cells so often that the noise had to drown them.
-2. Beside those goes each chain's gradient less that average, which only the imputed cells move. It gives the chain the
-   estimate that its own imputations would, to first order.
-3. Each chain draws its parameters around that estimate. Each site then draws its intercept and its missing cells.
-
-The last steps are averaged, which takes most of their noise away. What is left counts as part of the draw.
+`equations.py` fits the equations to the completed rows. One round takes every imputation through one cycle of those
+fits and of the draws.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
 from pandas.util import hash_array
-from scipy.special import logit, ndtri
+from scipy.special import logit, softmax
 
 from hedgerow.data.encoding import MISSING, Rows
 from hedgerow.data.schema import Schema
@@ -30,41 +25,29 @@ from hedgerow.exchange.clipping import within
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.numerics.newton import Loss
-from hedgerow.numerics.sums import symmetric, triangle_of
-from hedgerow.outcomes.families import Binomial, Family, Normal
+from hedgerow.numerics.sums import triangle_of
+from hedgerow.outcomes.families import Binomial, Family, Normal, Poisson, Sample
 from hedgerow.regression.design import Term, design_matrix
-from hedgerow.storage.records import Booleans, Floats, record
+from hedgerow.regression.equations import CYCLES, FIRST_CYCLES, LONGEST_GRADIENT, LONGEST_STEP, Equation, EquationFit
+from hedgerow.storage.records import Booleans, Floats, Integers, record
 
-CYCLES = 10
-CYCLES_ALONE = 6  # of a single column, whose equations wait for no other's imputations
-AVERAGED_CYCLES = 4
-LARGEST_INPUT = 4.0  # in deviations
-LONGEST_GRADIENT = 4.0  # times a usual row's
-LONGEST_STEP = 1.25  # in a usual row's log odds
-INDICATOR_SPREAD = 0.5  # of a level, and of a binary label's residual, so that a rare one's rows stay under the noise
-LEAST_VARIANCE = 1e-4  # that an equation leaves of a standardised number
-_INTERCEPT_STEPS = 8
+INDICATOR_SPREAD = 0.5  # of a level, and of an event's residual, so that a rare one's rows stay under the noise
+FIRST_SHARE = 0.1  # for which an imputed row counts in the first cycles. With none, no row might be left.
+_LATTICE, _SPACING = np.arange(-5, 5), 1.25  # a number's candidates around its most probable value, in deviations
+_MOST_STEPS = 20  # towards that value
 _ROWS_AT_ONCE = 200_000  # of all the chains together, which bounds the memory
 
 
 @dataclass(frozen=True)
 class Gap:
-    """A column to impute.
-
-    Attributes
-    ----------
-    place, is_category
-        Its place among the schema's categorical columns, or else among its numeric ones.
-    terms
-        The model's terms that do not read it.
-    partners
-        The terms that it is crossed with. Their products with the outcome are inputs too (Tilling et al., 2016).
-    """
+    """A column to impute, by its `place` among the schema's categorical columns or else among its numeric ones."""
 
     place: int
     is_category: bool
-    terms: tuple[Term, ...]
-    partners: tuple[Term, ...] = ()
+
+    def is_in(self, term: Term) -> bool:
+        """Say whether a term reads it."""
+        return any((factor.place, factor.level is not None) == (self.place, self.is_category) for factor in term)
 
     def cells(self, rows: Rows) -> Floats:
         """Give its cells, with NaN where they are missing."""
@@ -87,47 +70,12 @@ class Gap:
 
 
 @record
-class EquationFit:
-    """One equation under way, which is the same at every site.
-
-    Attributes
-    ----------
-    weights, hessian, variance
-        The estimate, the Hessian of its loss, and the residual variance. That of a logistic equation is 1.
-    drawn, variances
-        Each chain's draw of the weights, as (chains, inputs), and of the variance.
-    """
-
-    weights: Floats
-    hessian: Floats
-    variance: float
-    drawn: Floats
-    variances: Floats
-
-
-@record
 class Chains:
     """The `fits` of the equations after so many `cycles`, and each gap's imputed `values`, as (chains, cells)."""
 
     fits: list[EquationFit]
     values: list[Floats]
     cycles: int = 0
-
-
-@dataclass(frozen=True)
-class _Equation:
-    """The regression of the `labels` of some `rows` of the gap at a `place`. With no weights, it predicts `offset`."""
-
-    place: int
-    family: Family
-    rows: Booleans
-    labels: Floats
-    offset: float
-
-    @property
-    def spread(self) -> float:
-        """The size of a usual row's residual, over the residual deviation."""
-        return 1.0 if self.family.has_dispersion else INDICATOR_SPREAD
 
 
 @dataclass(frozen=True)
@@ -138,54 +86,54 @@ class Imputer:
     ----------
     schema, rows, gaps
         The agreed columns, the site's rows, and the columns to impute.
-    outcomes
-        What stands for each row's outcome in the equations, as centred columns that vary by about 1.
+    terms, wild
+        The model's terms but for an intercept, and the deviations beyond which a number is drawn in.
+    family, sample, curvature
+        The model's likelihood, the rows' outcomes and shares, and the curvature of a usual row's loss.
     count, seed
         The number of imputations, and the run's seed.
     has_site_intercepts
-        Whether each site has its own intercept in the equations.
+        Whether each site has its own intercept in the columns' equations.
     identities
         A number for each row, from which its draws follow. So they do not depend on which site holds it.
-    shares, person_rows
-        How much each row counts in the sums, and the most that the shares of one group add up to.
+    person_rows
+        The most that the shares of one group add up to.
     """
 
     schema: Schema
     rows: Rows
     gaps: Sequence[Gap]
-    outcomes: Floats
+    terms: Sequence[Term]
+    wild: float
+    family: Family
+    sample: Sample
+    curvature: float
     count: int
     seed: int
     has_site_intercepts: bool
     identities: NDArray[np.uint64]
-    shares: Floats
     person_rows: float = 1.0
 
-    @property
-    def cycles(self) -> int:
-        """How many cycles `run` takes, at one round for each."""
-        return CYCLES if len(self.gaps) > 1 else CYCLES_ALONE
-
     def start(self, site: Site) -> Chains:
-        """Fill the gaps from each column's own distribution."""
-        fits = []
-        for equation in self._equations:
-            gap = self.gaps[equation.place]
-            width = len(gap.terms) + self.outcomes.shape[1] * (1 + len(gap.partners)) + (not self.has_site_intercepts)
-            drawn = np.zeros((self.count, width))
-            fits.append(EquationFit(np.zeros(width), np.zeros((width, width)), 1.0, drawn, np.ones(self.count)))
+        """Fill the gaps from each column's own distribution. No outcome is read."""
+        fits = [equation.start(self.count) for _, _, equation in self._equations]
         return self._drawn(site, Chains(fits, [np.zeros((self.count, own.sum())) for own in self._missing]))
 
     def run(self, site: Site) -> list[Floats]:
-        """Give each gap's imputed values at this site, as (imputations, missing cells)."""
-        cycles, rows = self.cycles, self.person_rows
+        """Give each gap's imputed values at this site, as (imputations, missing cells). It takes `CYCLES` rounds."""
+        rows = self.person_rows
         releases = [
-            Release("imputation gradients", "moments", per_row=rows, repeats=cycles),
-            Release("imputation curvatures", "moments", per_row=rows, repeats=cycles * len(self._equations)),
+            Release("imputation gradients", "moments", per_row=rows, repeats=CYCLES),
+            Release("imputation curvatures", "moments", per_row=rows, repeats=CYCLES * len(self._equations)),
             # These are random and add up to zero, so a reader gains from the root of their number.
-            Release("imputations' differences", "moments", per_row=rows, repeats=math.sqrt(cycles * self.count)),
-        ][: 3 if len(self.gaps) > 1 else 2]
-        noises = [*map(site.noise, releases), 0.0][:3]
+            Release("imputations' differences", "moments", per_row=rows, repeats=math.sqrt(CYCLES * self.count)),
+        ]
+        noises = list(map(site.noise, releases))
+        columns = [
+            (self.schema.categorical if gap.is_category else self.schema.numeric)[gap.place] for gap in self.gaps
+        ]
+        root = math.sqrt(max(1 - max(column.missing for column in columns) / self.schema.rows, 0.02))
+        momentum = (1 - root) / (1 + root)
 
         def cycle(chains: Chains) -> Chains:
             found: list[tuple[Floats, ...]] = []
@@ -200,12 +148,12 @@ class Imputer:
             totals = site.together(*(partial(total, part) for part in range(len(releases))))
             rng, done = np.random.default_rng([self.seed, chains.cycles]), chains.cycles + 1
             fits = [
-                self._stepped(equation, fit, done, noises, rng, *sums)
-                for equation, fit, *sums in zip(self._equations, chains.fits, *totals, strict=True)
+                equation.stepped(fit, sums, noises, done, momentum, rng)
+                for (_, _, equation), fit, *sums in zip(self._equations, chains.fits, *totals, strict=True)
             ]
             return self._drawn(site, Chains(fits, chains.values, done))
 
-        return site.loop("imputation", cycle, site.once(self.start, site), cycles).values
+        return site.loop("imputation", cycle, site.once(self.start, site), CYCLES).values
 
     def completed(self, values: Sequence[Floats], chains: slice) -> Rows:
         """Give the site's rows once for each of some chains, one after another, with their gaps filled."""
@@ -220,169 +168,161 @@ class Imputer:
         return [np.isnan(gap.cells(self.rows)) for gap in self.gaps]
 
     @cached_property
-    def _equations(self) -> list[_Equation]:
-        equations = []
-        for place, (gap, missing) in enumerate(zip(self.gaps, self._missing, strict=True)):
-            cells, (values, shares) = gap.cells(self.rows), gap.levels(self.schema)
-            if not len(values):
-                column = self.schema.numeric[gap.place]
-                labels = (cells[~missing] - column.centre) / column.scale
-                equations.append(_Equation(place, Normal(), ~missing, labels, 0.0))
-                continue
-            nearest = np.abs(np.nan_to_num(cells)[:, None] - values).argmin(axis=1)
-            for level in range(1, len(values)):
-                rows = ~missing & np.isin(nearest, (0, level))
+    def _equations(self) -> list[tuple[int, int, Equation]]:
+        """Each equation, after the place of its gap and of its level. The outcome's is last, and has -1 for both."""
+
+        def inputs(is_read: Sequence[bool], has_site_intercepts: bool) -> Integers:
+            return np.flatnonzero([*is_read, not has_site_intercepts])
+
+        equations, least, has_own = [], INDICATOR_SPREAD**2, self.has_site_intercepts
+        for place, gap in enumerate(self.gaps):
+            own, (_, shares) = inputs([not gap.is_in(term) for term in self.terms], has_own), self._levels[place]
+            if not len(shares):
+                equations.append((place, 0, Equation(Normal(), 1.0, own, 0.0, has_own)))
+            for level in range(1, len(shares)):
                 offset = float(logit(shares[level] / (shares[0] + shares[level])))
-                equations.append(_Equation(place, Binomial(), rows, 1.0 * (nearest[rows] == level), offset))
-        return equations
+                equations.append((place, level, Equation(Binomial(), least, own, offset, has_own)))
+
+        family, sample, curvature = self.family, self.sample, max(self.curvature, least)
+        if family.has_identity_link:  # an installed family has no scale, so the usual one stands in for it
+            family, curvature = Normal(), 1.0
+        elif family.has_log_link and family.has_intercept:
+            family = Poisson()
+        own, times = (
+            inputs([True] * len(self.terms), sample.stratified),
+            None if family.has_intercept else sample.labels,
+        )
+        return [*equations, (-1, -1, Equation(family, curvature, own, sample.offsets, sample.stratified, times))]
+
+    @cached_property
+    def _levels(self) -> list[tuple[Floats, Floats]]:
+        return [gap.levels(self.schema) for gap in self.gaps]
+
+    @cached_property
+    def _outcomes(self) -> Floats:
+        return self.sample.labels if self.family.has_intercept else 1.0 * self.family.events(self.sample)
+
+    @cached_property
+    def _moments(self) -> Floats:
+        """About each term's mean, and the spread by which it is divided."""
+        moments = np.ones((2, len(self.terms)))
+        for place, term in enumerate(self.terms):
+            for factor in term:
+                counts = self.schema.categorical[factor.place].counts if factor.level is not None else None
+                moments[:, place] *= (
+                    (0, 1) if counts is None else (counts[factor.level] / counts.sum(), INDICATOR_SPREAD)
+                )
+        return np.column_stack([moments, (0, 1)])
 
     def _batches(self) -> Iterator[slice]:
         size = max(_ROWS_AT_ONCE // max(len(self.rows), 1), 1)
         return (slice(first, min(first + size, self.count)) for first in range(0, self.count, size))
 
-    def _inputs(self, gap: Gap, values: Sequence[Floats], chains: slice) -> Floats:
-        """The inputs of a gap's equations, as (chains, rows, inputs)."""
-        terms, shape = (*gap.terms, *gap.partners), (chains.stop - chains.start, len(self.rows))
-        means, spreads = np.ones((2, len(terms)))
-        for place, term in enumerate(terms):
-            for factor in term:
-                counts = self.schema.categorical[factor.place].counts if factor.level is not None else None
-                means[place] *= 0 if counts is None else counts[factor.level] / counts.sum()
-                spreads[place] *= 1 if counts is None else INDICATOR_SPREAD
-        matrix = (design_matrix(self.schema, self.completed(values, chains), terms) - means) / spreads
-        own, partners = np.split(matrix.reshape(*shape, len(terms)), [len(gap.terms)], axis=2)
-        outcomes = np.broadcast_to(self.outcomes, (*shape, self.outcomes.shape[1]))
-        crossed = [outcomes * partners[..., [place]] for place in range(len(gap.partners))]
-        ones = np.ones((*shape, int(not self.has_site_intercepts)))
-        return np.concatenate([own, outcomes, *crossed, ones], axis=2).clip(-LARGEST_INPUT, LARGEST_INPUT)
+    def _design(self, rows: Rows, chains: slice) -> Floats:
+        """The centred terms and then an intercept, of some chains' rows, as (chains, rows, terms + 1)."""
+        (means, spreads), count = self._moments, chains.stop - chains.start
+        matrix = (design_matrix(self.schema, rows, [*self.terms, ()], wild=self.wild) - means) / spreads
+        return np.asarray(matrix.reshape(count, len(rows) // count, len(means)))
 
-    def _intercepts(
-        self, equation: _Equation, scores: Floats, variances: Floats | float
-    ) -> tuple[Floats, Floats, Loss]:
-        """Each chain's most probable intercept for this site, its curvature, and the rows' loss there.
-
-        Its prior has a deviation of 1: the whole column's, or one in the log odds. So a site's own values soon decide
-        it, and a site without any draws it from that prior.
-        """
-        intercepts, shares = np.zeros(len(scores)), self.shares[equation.rows]
-        steps = 1 if equation.family.is_least_squares else _INTERCEPT_STEPS
-        for step in range(steps * self.has_site_intercepts + 1):
-            loss = equation.family.loss(scores + intercepts[:, None], equation.labels)
-            curvatures = loss.curvature @ shares + variances
-            if step < steps and self.has_site_intercepts:
-                change = (loss.gradient @ shares + variances * intercepts) / curvatures
-                intercepts -= change if steps == 1 else change.clip(-1.5, 1.5)
-        return intercepts, curvatures if self.has_site_intercepts else np.full(len(scores), np.inf), loss
+    def _labels(self, place: int, level: int, rows: Rows, chains: slice, cycles: int) -> tuple[Floats, Floats]:
+        """An equation's labels in some chains' completed rows, and how much each counts in it after so many cycles."""
+        shares = self.sample.shares
+        if cycles < FIRST_CYCLES:
+            is_imputed = np.any(self._missing, axis=0) if place < 0 else self._missing[place]
+            shares = shares * np.where(is_imputed, FIRST_SHARE * (cycles > 0 or place < 0), 1)
+        if place < 0:
+            return self._outcomes, shares
+        gap, (values, _) = self.gaps[place], self._levels[place]
+        cells = gap.cells(rows).reshape(chains.stop - chains.start, len(self.rows))
+        if not level:
+            column = self.schema.numeric[gap.place]
+            return ((cells - column.centre) / column.scale).clip(-self.wild, self.wild), shares
+        if not gap.is_category:
+            cells = np.where(np.abs(cells - values[0]) < np.abs(cells - values[1]), values[0], values[1])
+        return 1.0 * (cells == values[level]), shares * ((cells == values[0]) | (cells == values[level]))
 
     def _own_sums(self, chains: Chains) -> Iterator[tuple[Floats, ...]]:
-        """For each equation: its gradient with the sizes, its Hessian's triangle, and the chains' differences."""
-        for place, gap in enumerate(self.gaps):
-            own = [pair for pair in zip(self._equations, chains.fits, strict=True) if pair[0].place == place]
-            batches = []
-            for batch in self._batches():
-                inputs = self._inputs(gap, chains.values, batch)
-                batches.append([self._sums_of(equation, fit, inputs[:, equation.rows]) for equation, fit in own])
-            for parts in zip(*batches, strict=True):
-                gradients = np.concatenate([gradient for gradient, _ in parts])
-                mean, hessian = gradients.mean(axis=0), sum(hessian for _, hessian in parts) / self.count
-                yield mean, triangle_of(np.asarray(hessian)), (gradients - mean)[:, :-2]
-
-    def _sums_of(self, equation: _Equation, fit: EquationFit, inputs: Floats) -> tuple[Floats, Floats]:
-        """Some chains' gradients, each followed by two sizes, and the sum of their Hessians. A usual row adds about 1.
-
-        The sizes are the rows, less what the site's intercept uses up, and how far their squared residuals exceed that.
-        """
-        shares, width = self.shares[equation.rows], inputs.shape[2]
-        _, curvatures, loss = self._intercepts(equation, inputs @ fit.weights + equation.offset, fit.variance)
-        residuals, weights = loss.gradient / (equation.spread * math.sqrt(fit.variance)), loss.curvature * shares
-        means = (weights[:, None, :] @ inputs) / curvatures[:, None, None]
-        centred = inputs - means
-        lengths = np.abs(residuals) * np.sqrt((centred**2).mean(axis=2))
-        gradients = (residuals * within(lengths, LONGEST_GRADIENT) * shares)[:, None, :] @ centred
-        gradients += (residuals @ shares).clip(-LONGEST_GRADIENT, LONGEST_GRADIENT)[:, None, None] * means
-
-        rooted = (centred * np.sqrt(weights)[..., None]).reshape(-1, width)
-        hessian = (rooted.T @ rooted + fit.variance * means[:, 0].T @ means[:, 0]) / equation.spread**2
-        freedom = shares.sum() - weights.sum(axis=1) / curvatures
-        excess = np.minimum(residuals**2, LONGEST_GRADIENT**2) @ shares - freedom
-        return np.column_stack([gradients[:, 0], freedom, excess * equation.family.has_dispersion / 2]), hessian
-
-    def _stepped(
-        self,
-        equation: _Equation,
-        fit: EquationFit,
-        cycle: int,
-        noises: Sequence[float],
-        rng: np.random.Generator,
-        sums: Floats,
-        triangle: Floats,
-        differences: Floats | None = None,
-    ) -> EquationFit:
-        """Take an equation's step from the network's totals, and draw each chain's parameters."""
-        (gradient_noise, hessian_noise, difference_noise), width = noises, len(fit.weights)
-        gradient, (rows, excess) = sums[:-2], sums[-2:]
-        rows = max(rows, 2 * gradient_noise, width + 3)
-        gain = 1 / max(cycle - (self.cycles - min(AVERAGED_CYCLES, self.cycles // 2)), 1)
-
-        # Later Hessians count for more. No direction gets less than the largest eigenvalue of the noise that is left.
-        hessian = fit.hessian + (symmetric(triangle) - fit.hessian) * 2 / (cycle + 1)
-        values, vectors = np.linalg.eigh(hessian)
-        prior = fit.variance / equation.spread**2  # that of a deviation of 1 on each weight, which keeps it finite
-        values = np.maximum(values, 2 * hessian_noise * math.sqrt(width * 4 / (3 * cycle + 1))) + prior
-        covariance, unit = (vectors / values) @ vectors.T, math.sqrt(fit.variance) / equation.spread
-        step = -covariance @ (gradient * unit + prior * fit.weights)
-        explained = max(step @ hessian @ step, 0)
-
-        variance, variances = 1.0, np.ones(self.count)
-        if equation.family.has_dispersion:
-            ratio = (rows + 2 * excess - explained / fit.variance) / (rows - width)
-            variance = max(fit.variance * (1 + gain * (float(np.clip(ratio, 0.1, 10)) - 1)), LEAST_VARIANCE)
-            freedom = 1 / (1 / (rows - width) + 2 * gain * (gradient_noise / rows) ** 2)
-            variances = variance * freedom / rng.chisquare(freedom, self.count)
-        else:
-            step /= max(math.sqrt(explained / rows) / LONGEST_STEP, 1)
-        weights = fit.weights + gain * step
-
-        spreads = np.sqrt(np.maximum(values + gain * gradient_noise**2 - difference_noise**2, 0)) / values
-        draws = rng.standard_normal((self.count, width)) @ (vectors * spreads) @ vectors.T
-        drawn = weights + draws * np.sqrt(variances)[:, None] / equation.spread
-        if differences is not None:
-            drawn -= differences @ covariance * unit
-        return EquationFit(weights, hessian, variance, drawn, variances)
+        """For each equation: its gradient with its rows, its Hessian's triangle, and the chains' differences."""
+        batches = []
+        for batch in self._batches():
+            rows = self.completed(chains.values, batch)
+            design, pairs = self._design(rows, batch), zip(self._equations, chains.fits, strict=True)
+            batches.append(
+                [
+                    own.sums(design, *self._labels(place, level, rows, batch, chains.cycles), fit, batch)
+                    for (place, level, own), fit in pairs
+                ]
+            )
+        for parts in zip(*batches, strict=True):
+            gradients = np.concatenate([gradient for gradient, _ in parts])
+            mean, hessian = gradients.mean(axis=0), sum(hessian for _, hessian in parts) / self.count
+            yield mean, triangle_of(np.asarray(hessian)), (gradients - mean)[:, :-1]
 
     def _drawn(self, site: Site, chains: Chains) -> Chains:
-        """Draw each gap's cells in turn, given the latest values of the others."""
-        values, key = [own.copy() for own in chains.values], self._key(site, chains)
-        for place, (gap, missing) in enumerate(zip(self.gaps, self._missing, strict=True)):
-            own = [pair for pair in zip(self._equations, chains.fits, strict=True) if pair[0].place == place]
-            salts = np.random.default_rng([key, place]).integers(2**63, size=self.count, dtype=np.uint64)
-            shifts = np.random.default_rng([key, place, 1 + site.index]).standard_normal((len(own), self.count))
-            for batch in self._batches() if missing.any() else ():
-                inputs, predicted = self._inputs(gap, values, batch), []
-                for (equation, fit), shift in zip(own, shifts, strict=True):
-                    scores, variances = (
-                        (inputs @ fit.drawn[batch, :, None])[..., 0] + equation.offset,
-                        fit.variances[batch],
-                    )
-                    intercepts, curvatures, _ = self._intercepts(equation, scores[:, equation.rows], variances)
-                    predicted.append(
-                        scores[:, missing] + (intercepts + shift[batch] * np.sqrt(variances / curvatures))[:, None]
-                    )
-                hashes = hash_array((salts[batch, None] ^ self.identities[missing]).ravel()).reshape(-1, missing.sum())
-                uniforms = ((hashes >> np.uint64(12)) + 0.5) * 2.0**-52
-                values[place][batch] = self._cells(gap, predicted, [fit.variances[batch] for _, fit in own], uniforms)
+        """Draw the site's intercepts and its missing cells, in every chain."""
+        key, values = self._key(site, chains), [own.copy() for own in chains.values]
+        salts = np.random.default_rng([key, 0]).integers(2**63, size=(len(self.gaps), self.count), dtype=np.uint64)
+        shifts = np.random.default_rng([key, 1 + site.index]).standard_normal((len(self._equations), self.count))
+        for batch in self._batches():
+            for place, cells in self._swept(chains, batch, salts[:, batch, None], shifts[:, batch, None]):
+                values[place][batch] = cells
         return replace(chains, values=values)
 
-    def _cells(self, gap: Gap, scores: list[Floats], variances: list[Floats], uniforms: Floats) -> Floats:
-        """Turn the scores of a gap's equations, and a uniform number for each cell, into its values."""
-        values, _ = gap.levels(self.schema)
-        if not len(values):
-            column = self.schema.numeric[gap.place]
-            return np.asarray(
-                column.centre + column.scale * (scores[0] + np.sqrt(variances[0])[:, None] * ndtri(uniforms))
-            )
-        odds = np.cumsum(np.exp(np.array([np.zeros_like(uniforms), *scores]).clip(-50, 50)), axis=0)
-        return np.asarray(values[(odds[:-1] < uniforms * odds[-1]).sum(axis=0)])
+    def _swept(
+        self, chains: Chains, batch: slice, salts: NDArray[np.uint64], shifts: Floats
+    ) -> Iterator[tuple[int, Floats]]:
+        """Draw each gap's cells in turn in some chains, given the latest values of the others."""
+        rows, (*_, outcome), fit = self.completed(chains.values, batch), self._equations[-1], chains.fits[-1]
+        design, drawn = self._design(rows, batch), fit.drawn[batch]
+
+        def scores_of(number: int) -> Floats:
+            place, level, equation = self._equations[number]
+            labels, shares = self._labels(place, level, rows, batch, chains.cycles)
+            fitted = equation.fitted(design, labels, shares, chains.fits[number].drawn[batch])
+            return np.asarray(fitted.scores + shifts[number] / np.sqrt(fitted.precisions))
+
+        levels = scores_of(-1) - outcome.scores(design, drawn)  # the offsets, and what the site adds
+        # An outcome far from its mean counts for less in its equation's variance, and so must say less of its row.
+        loss = outcome.loss(levels + outcome.scores(design, drawn), self._outcomes, drawn)
+        trusts = within(outcome.surprises(loss, drawn), LONGEST_GRADIENT**2)
+
+        def draw(place: int, gap: Gap, missing: Booleans) -> Floats:
+            own = [number for number, (of_gap, _, _) in enumerate(self._equations) if of_gap == place]
+            predicted, tiled = [scores_of(number)[:, missing] for number in own], np.tile(missing, len(drawn))
+            hashes = hash_array((salts[place] ^ self.identities[missing]).ravel()).reshape(predicted[0].shape)
+            offsets, choices = (((hashes >> np.uint64(bits) & np.uint64(2**32 - 1)) + 0.5) / 2**32 for bits in (0, 32))
+
+            def design_at(cells: Floats | float) -> Floats:
+                (rows.codes if gap.is_category else rows.numbers)[tiled, gap.place] = np.ravel(cells)
+                return self._design(rows[tiled], batch)
+
+            def scores_at(cell: float) -> Floats:
+                return np.asarray(levels[:, missing] + outcome.scores(design_at(cell), drawn))
+
+            def loss_at(scores: Floats) -> Loss:
+                return outcome.loss(scores, self._outcomes[missing], drawn).weighted(trusts[:, missing])
+
+            values, _ = self._levels[place]
+            if len(values):
+                candidates = values[:, None, None]
+                logs = (
+                    np.array([np.zeros_like(offsets), *predicted]) - loss_at(np.array([*map(scores_at, values)])).value
+                )
+            else:
+                column, variances = self.schema.numeric[gap.place], np.exp(chains.fits[own[0]].drawn[batch, -1:])
+                start = scores_at(column.centre)
+                slopes = scores_at(column.centre + column.scale) - start
+                steps = math.inf if outcome.family.is_least_squares else LONGEST_STEP
+                candidates, logs = lattice(predicted[0], variances, start, slopes, loss_at, steps, offsets)
+                candidates = column.centre + column.scale * candidates
+            chosen = (np.cumsum(softmax(logs, axis=0), axis=0)[:-1] < choices).sum(axis=0)
+            cells = np.take_along_axis(np.broadcast_to(candidates, logs.shape), chosen[None], axis=0)[0]
+            design[:, missing] = design_at(cells)
+            return np.asarray(cells)
+
+        for place, (gap, missing) in enumerate(zip(self.gaps, self._missing, strict=True)):
+            if missing.any():
+                yield place, draw(place, gap, missing)
 
     def _key(self, site: Site, chains: Chains) -> int:
         """The seed of a cycle's cells. A deployed site's follows from its secret, so no partner can repeat them."""
@@ -390,3 +330,48 @@ class Imputer:
             return int(np.random.default_rng([self.seed, chains.cycles, 1]).integers(2**52))
         so_far = np.concatenate([[0.0], *(fit.drawn[0] for fit in chains.fits)])
         return int(site.perturbation.uniforms(so_far, "imputed cells", chains.cycles)[0] * 2**52)
+
+
+def lattice(
+    means: Floats,
+    variances: Floats,
+    start: Floats,
+    slopes: Floats,
+    loss_at: Callable[[Floats], Loss],
+    longest_step: float,
+    offsets: Floats,
+) -> tuple[Floats, Floats]:
+    """Lay out candidates for numbers whose density is a normal one times an outcome's likelihood.
+
+    The candidates are evenly spaced from a random offset. Their densities add up to the same at any offset, so a choice
+    by density is a draw from it, and none need be rejected.
+
+    Parameters
+    ----------
+    means, variances
+        Those of the normal densities.
+    start, slopes
+        The outcome's score where the number is 0, and its rise for each 1.
+    loss_at, longest_step
+        The outcome's loss at some scores, and the most by which a Newton step may move those.
+    offsets
+        A uniform random number for each.
+
+    Returns
+    -------
+    candidates, logs : ndarray
+        The candidates along a new first axis, and their log densities but for a constant.
+    """
+    modes = means
+    for _ in range(_MOST_STEPS):
+        loss = loss_at(start + slopes * modes)
+        precisions = 1 / variances + slopes**2 * loss.curvature
+        steps = ((modes - means) / variances + slopes * loss.gradient) / precisions
+        is_far = (
+            steps**2 * precisions > 0.25
+        )  # each stops by itself, so that no row's draw depends on its site's others
+        if not is_far.any():
+            break
+        modes = modes - is_far * steps / np.maximum(np.abs(slopes * steps) / longest_step, 1)
+    candidates = modes + np.add.outer(_LATTICE, offsets) * _SPACING / np.sqrt(precisions)
+    return candidates, -((candidates - means) ** 2) / (2 * variances) - loss_at(start + slopes * candidates).value

@@ -210,18 +210,18 @@ class SiteRegression:
         penalties = self._penalties(max(self.formula.settings.penalty, ROUGH_PENALTY))
         limit, tame = self._limit, partial(self.sample, tame=True, clipped=True)
         rows = share * limit.kept * self.target.labelled
-        return RoughRegression(self.family, tame, basis, penalties, rows, self._null_curvature, fits, limit.rows)
+        return RoughRegression(self.family, tame, basis, penalties, rows, self.null_curvature, fits, limit.rows)
 
     def start_search(self, guess: Floats) -> ExactSearch:
         """Begin the search for the estimate at some rough weights."""
         penalty, rows = self.formula.settings.penalty, self.target.labelled
         squares = np.array([math.prod(self._moments(factor)[1] for factor in term) for term in self.formula.terms])
-        usual = rows * self._null_curvature * squares
+        usual = rows * self.null_curvature * squares
         return ExactSearch.start(guess, self._penalties(penalty), usual, self.units, self.limit is not None)
 
     def plain_curvature(self) -> Floats:
         """Guess the null model's Hessian as if the terms were unrelated, and no level were rare."""
-        return np.diag(self.target.labelled * self._limit.kept * self._null_curvature * self._spreads**2)
+        return np.diag(self.target.labelled * self._limit.kept * self.null_curvature * self._spreads**2)
 
     def search_sums(self, weights: Floats) -> LikelihoodSums:
         """Give the `likelihood`, with a Hessian that is clipped by group unless it is to be summed exactly."""
@@ -287,7 +287,7 @@ class SiteRegression:
         if not self.family.informs(sample):
             return sample.inputs[:0]
         centre = np.average(sample.inputs, axis=0, weights=sample.shares) if self.has_own_level else 0
-        return np.asarray((sample.inputs - centre) * np.sqrt(self._null_curvature * sample.shares)[:, None])
+        return np.asarray((sample.inputs - centre) * np.sqrt(self.null_curvature * sample.shares)[:, None])
 
     def picks_out_a_row(self, covariance: Floats, least_leverage: float) -> bool:
         """Whether some row of the `design` has at least this leverage, given the inverse of the network's products.
@@ -336,7 +336,7 @@ class SiteRegression:
         return self.limit or GroupLimit(1.0, 1.0)
 
     @property
-    def _null_curvature(self) -> float:
+    def null_curvature(self) -> float:
         """The curvature of a usual row's loss under the null model. In Cox's, only events have any."""
         if not self.family.has_intercept:
             return max(float(self.target.events), 1) / float(self.target.labelled)

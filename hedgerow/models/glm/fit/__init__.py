@@ -10,7 +10,7 @@ from hedgerow.models.glm.predictor import RegressionPredictor
 from hedgerow.models.glm.settings import GLMSettings
 from hedgerow.models.linear.fit import MOST_INPUTS, check_width, cost_of_linear, fit_linear
 from hedgerow.outcomes.task import Task
-from hedgerow.regression.imputation import CYCLES
+from hedgerow.regression.equations import CYCLES
 from hedgerow.storage.records import Booleans
 
 # Loading a saved model imports this module, and so must make the predictor's records known.

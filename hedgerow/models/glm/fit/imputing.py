@@ -1,6 +1,6 @@
 """The exchanges of a regression under `--impute`: the imputations, the complete rows' fit, and Rubin's rules.
 
-`regression/imputation.py` has the chained equations, and `models/glm/imputed.py` says why only their mean is exact.
+`regression/imputation.py` draws the cells, and `models/glm/imputed.py` says why only their mean is exact.
 """
 
 import math
@@ -28,12 +28,11 @@ from hedgerow.models.glm.site_regression import SiteRegression
 from hedgerow.numerics.sums import symmetric
 from hedgerow.outcomes import kind_of
 from hedgerow.regression.exact import DAMPING, ExactSearch, cholesky
-from hedgerow.regression.imputation import INDICATOR_SPREAD, Gap, Imputer
+from hedgerow.regression.imputation import Gap, Imputer
 from hedgerow.storage.records import Booleans, Floats, Integers
 
 ROWS_PER_TERM = 3  # of the observed values behind an equation, and of the incomplete rows beside the complete ones
 MOST_GROUP_ROWS = 2  # on average. With more, a person's other rows would say much of a missing value.
-MOST_EMPHASIS = 3.0  # rows' worth, of a large count in the equations. Their noise grows with it.
 ROUGH_STEPS, MOST_STEPS = 3, 10  # of the complete rows' fit, which must not hold up the run for long
 NOISE_SHARE = 0.01  # of an estimate's variance, under which the noise on the imputations' differences need not go
 _COMPLETE = Release("complete rows, roughly", "counts", per_row=1)
@@ -123,18 +122,21 @@ def _imputer(site: Site, regression: SiteRegression, columns: Collection[str]) -
             "value, on average. Keep one row for each, fill in their values at the sites, or leave out --impute."
         )
     assert task.table is not None
-    positions, (emphasis, most) = task.table.positions.astype(np.uint64), _emphasis(regression)
+    positions = task.table.positions.astype(np.uint64)
     return Imputer(
         task.schema,
         task.rows,
         [_gap(formula, name) for name in names],
-        _outcomes(regression),
+        [term for term in formula.terms if term],
+        regression.wild,
+        regression.family,
+        regression.sample(clipped=True),
+        regression.null_curvature,
         settings.imputations,
         task.seed,
         has_site_intercepts=formula.has_distinct_sites,
         identities=hash_array(positions + np.uint64(0 if settings.shares_one_file else site.index << 40)),
-        shares=regression.sample(clipped=True).shares * emphasis,
-        person_rows=most * (limit.rows if limit else 1.0),
+        person_rows=limit.rows if limit else 1.0,
     )
 
 
@@ -149,7 +151,7 @@ def _require_imputable(formula: Formula, names: list[str]) -> None:
             low = schema.numeric[formula.factors[name][0].place]
             keep = argument(f"{name}>{'1000-01-01' if low.part else '-1e30'}")
             raise BadInput(
-                f"--impute cannot fill {name!r}, whose effect bends: its imputed values would straighten the curve. "
+                f"--impute cannot fill {name!r}, whose effect bends: it imputes only numbers with a straight effect. "
                 f"Cut it into bands with --derive, or keep only the rows that have it with --where {keep}."
             )
         related = [other for other in names if other != name and sources[name] & sources[other]]
@@ -166,52 +168,8 @@ def _require_imputable(formula: Formula, names: list[str]) -> None:
 
 
 def _gap(formula: Formula, name: str) -> Gap:
-    schema = formula.schema
-    categories = [column.name for column in schema.categorical]
-    place = categories.index(name) if name in categories else formula.factors[name][0].place
-    terms = [term for term in formula.terms if term and all(factor.column(schema) != name for factor in term)]
-    crossed = [first if second == name else second for first, second in formula.interactions if name in (first, second)]
-    partners = [(factor,) for other in crossed for factor in formula.factors[other]]
-    return Gap(place, name in categories, tuple(terms), tuple(partners))
-
-
-def _outcomes(regression: SiteRegression) -> Floats:
-    """What stands for the outcome in the equations. For a follow-up time, White and Royston (2009) give the reasons."""
-    sample, family, target = regression.sample(), regression.family, regression.target
-    if not family.has_intercept:
-        events, rate = family.events(sample).astype(np.float64), max(float(target.events), 1) / target.labelled
-        return np.column_stack([(events - rate) / INDICATOR_SPREAD, nelson_aalen(sample.labels, events) / rate - 1])
-    if family.has_identity_link:
-        return sample.labels[:, None]
-    if not family.has_log_link:
-        return np.asarray((sample.labels - family.mean(sample.offsets))[:, None] / INDICATOR_SPREAD)
-    rates = np.log((sample.labels + 1) / (family.mean(sample.offsets) + 1)) / INDICATOR_SPREAD
-    if regression.formula.exposure is None:
-        return np.asarray(rates[:, None])
-    return np.column_stack([rates, sample.offsets - regression.null_score])
-
-
-def _emphasis(regression: SiteRegression) -> tuple[Floats, float]:
-    """How much each row counts in the equations, and the most that any may.
-
-    A large count says more of its row's values than a small one, and weighs more in the regression. One residual
-    variance cannot suit both, and one that suits the small counts would draw the estimates towards zero.
-    """
-    family, labels = regression.family, regression.labels
-    if not (family.has_log_link and family.has_intercept):
-        return np.ones(len(labels)), 1.0
-    return np.minimum((labels + 1) / (math.exp(regression.null_score) + 1), MOST_EMPHASIS), MOST_EMPHASIS
-
-
-def nelson_aalen(times: Floats, events: Floats) -> Floats:
-    """Give the cumulative hazard of some rows at each one's own time.
-
-    >>> nelson_aalen(np.array([2.0, 1, 2, 3]), np.array([1.0, 1, 0, 0])).round(3).tolist()
-    [0.583, 0.25, 0.583, 0.583]
-    """
-    _, places, leaving = np.unique(times, return_inverse=True, return_counts=True)
-    at_risk = np.cumsum(leaving[::-1])[::-1]
-    return np.asarray(np.cumsum(np.bincount(places, events, len(leaving)) / at_risk)[places])
+    categories = [column.name for column in formula.schema.categorical]
+    return Gap(categories.index(name) if name in categories else formula.factors[name][0].place, name in categories)
 
 
 def _part(regression: SiteRegression, rows: Booleans, share: float) -> SiteRegression:
