@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.data.encoding import input_names
+from hedgerow.data.encoding import MISSING, input_names
 from hedgerow.export import network
 from hedgerow.export.encoding import Rows
 from hedgerow.export.forest import forest_scores
@@ -29,7 +29,7 @@ from hedgerow.outcomes.guards import SMALLEST
 from hedgerow.outcomes.quantities.agreement import WILD
 from hedgerow.outcomes.regression import LOG_FACTORS
 from hedgerow.outcomes.survival.hazards import Hazards
-from hedgerow.regression.design import LEAST_EXPOSURE, Factor
+from hedgerow.regression.design import LEAST_EXPOSURE, Absence, Factor
 from hedgerow.regression.intervals import Readout
 from hedgerow.regression.splines import Bend
 from hedgerow.storage.records import Floats
@@ -108,6 +108,10 @@ def _regressions(predictor: RegressionPredictor, rows: Rows) -> list[Tensor]:
 
 
 def _factor(factor: Factor, rows: Rows) -> Tensor:
+    if isinstance(factor, Absence):
+        if factor.level is None:
+            return rows.numbers[factor.place].is_nan().cast()
+        return rows.codes[factor.place].equals(MISSING).cast()
     if factor.level is not None:
         codes, counts = rows.codes[factor.place], rows.schema.categorical[factor.place].counts
         return where(codes < 0, counts[factor.level] / counts.sum(), codes.equals(factor.level).cast())

@@ -47,6 +47,7 @@ _FIELDS = {
     "RegressionPredictor": "terms exposure equations exchanges converged description",
     "Equation": "weights level intervals",
     "Factor": "place level",
+    "Absence": "place level",
     "Bend": "place level knots mix",
     "LinearPredictor": "scores exchanges converged",
     "LinearScore": "weights readout sums converged",

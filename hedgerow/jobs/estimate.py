@@ -184,11 +184,12 @@ def fit_regressions(
         Its `finish` takes the final sums, and gives the estimates.
     """
     formula, places = Formula(task.schema, settings, task.spellings, site.count), range(len(task.schema.targets))
+    predicting = replace(formula, gaps=imputed)
     regressions = [
-        [SiteRegression(formula, task, place, training, *sizes) for place in places] for training in trainings
+        [SiteRegression(predicting, task, place, training, *sizes) for place in places] for training in trainings
     ]
-    exact, folds = regressions[0], len(trainings) - 1
-    if imputed:  # The folds go without, since the imputed values have read their held-out labels.
+    exact, folds = [replace(regression, formula=formula) for regression in regressions[0]], len(trainings) - 1
+    if imputed:  # The rough regressions go without, since the imputed values have read the labels.
         exact = [with_imputations(site, regression, imputed, least_sites) for regression in exact]
     search_for = search_mixed if settings.site_effects == "random" else search_from
     fits, share = max(folds, 1), 1 - 1 / max(folds, 2)  # a row is in the fit of all the rows, and in all folds' but one
@@ -198,17 +199,19 @@ def fit_regressions(
         return _rough_equation(site, regression, rough, rough.start(), ROUGH_STEPS)
 
     def fit_all_rows(regression: SiteRegression) -> _Searched:
-        rough, early_steps = regression.rough(1, fits), min(STEPS_BEFORE_EXACT, settings.exchanges - 1)
+        predictor = regressions[0][regression.place]
+        rough, early_steps = predictor.rough(1, fits), min(STEPS_BEFORE_EXACT, settings.exchanges - 1)
         early, (has_wild_values, exposed), _ = site.together(
             lambda: rough.advance(site, rough.start(), early_steps),
             lambda: site.shared(admit_terms, site, regression, memory),
             lambda: site.once(_admit_informative_sites, site, regression, limits, memory),
         )
-        guess = np.zeros_like(early.weights) if has_wild_values else early.weights  # the rough fit drew those in
+        guess = early.weights[: len(formula.terms)] * (not has_wild_values)  # the rough fit drew those in
+        # Unless it is to be saved, it takes one step fewer than a fold's, and so holds up the final sums less.
+        steps_left = ROUGH_STEPS - early_steps - (not imputed)
         search, equation = site.together(
             lambda: search_for(site, regression, guess, settings.exchanges - early_steps),
-            # One step fewer than a fold's, so that its level and intervals hold up the final sums less.
-            lambda: _rough_equation(site, regression, rough, early, ROUGH_STEPS - 1 - early_steps),
+            lambda: _rough_equation(site, predictor, rough, early, steps_left),
         )
         return _Searched(search, equation, early_steps + search.steps, exposed)
 
@@ -220,7 +223,7 @@ def fit_regressions(
     )
     sums = max(each.sums for each in searched)
     predictors = [
-        RegressionPredictor(tuple(formula.terms), formula.exposure, tuple(equations), sums, True, "")
+        RegressionPredictor(tuple(predicting.terms), formula.exposure, tuple(equations), sums, True, "")
         for equations in ([each.rough for each in searched], *by_fold)
     ]
     searches = [each.search for each in searched]
@@ -370,7 +373,7 @@ def _finish(site: Site, exact: list[SiteRegression], searches: list[Search], rou
     """Take the final sums, and work out the estimates, their warnings and the predictor to save.
 
     The lists run over the targets. `rough` is the predictor of the rough regressions of all the rows, whose equation
-    stands in where an exact regression has no finite maximum.
+    stands in where an exact regression has no finite maximum, or has imputed rows.
     """
     formula, family = exact[0].formula, exact[0].family
 
@@ -393,7 +396,7 @@ def _finish(site: Site, exact: list[SiteRegression], searches: list[Search], rou
         by_site = {name: report and report.estimates[place] for name, report in reports.items()}
         estimates[regression.target.name] = effects.estimates(silent, by_site)
         warnings += wording.warnings_of(effects, silent, rough.exchanges)
-        if effects.converged and not effects.separated.any():
+        if effects.converged and not effects.separated.any() and not isinstance(regression, ImputedRegression):
             level = family.level(effects.final.level) if formula.stratified else np.zeros(())
             weights = effects.weights if formula.stratified else effects.estimate  # the level suits only the former
             equations[place] = regression.equation(weights, level, equations[place].intervals)

@@ -13,7 +13,7 @@ from itertools import product
 
 import numpy as np
 
-from hedgerow.data.encoding import Rows
+from hedgerow.data.encoding import MISSING, Rows
 from hedgerow.data.schema import Numeric, Schema
 from hedgerow.storage.records import Floats, record
 
@@ -67,6 +67,23 @@ class Factor:
     def summands(self, column: Numeric) -> list[tuple["Factor | None", float]]:
         """The same as a sum of multiples: of factors in the file's unit, and of the constant, which is None."""
         return [(self, 1 / column.scale), (None, -column.centre / column.scale)]
+
+
+@record(stored="Absence")
+class Absence(Factor):
+    """1 where its column's cell is missing, and else 0. Its `level` only tells a category, with 0, from a number."""
+
+    @property
+    def order(self) -> int:
+        return -1
+
+    def values(self, schema: Schema, rows: Rows, unknown_as_average: bool, wild: float) -> Floats:
+        if self.level is None:
+            return 1.0 * np.isnan(rows.numbers[:, self.place])
+        return np.asarray(1.0 * (rows.codes[:, self.place] == MISSING))
+
+    def summands(self, column: Numeric) -> list[tuple[Factor | None, float]]:
+        return [(self, 1.0)]
 
 
 Term = tuple[Factor, ...]

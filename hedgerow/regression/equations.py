@@ -9,8 +9,8 @@ Each imputation is a *chain*, with parameters of its own for every *equation*. I
 
 That is data augmentation (Tanner and Wong, 1987). The imputed cells agree with the last parameters, so a step goes only
 as much of the way as the share of the cells that is observed. Two things make up for that. In the first cycles the
-imputed rows count for little, and the later ones have Nesterov's momentum. The last steps are averaged, which takes much
-of their noise away.
+imputed rows count for little, and the later ones have Nesterov's momentum. The last steps are averaged, which takes
+much of their noise away.
 """
 
 import math

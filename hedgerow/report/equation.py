@@ -17,7 +17,7 @@ from hedgerow.outcomes.guards import LARGEST_LOG_RATIO
 from hedgerow.outcomes.quantities.agreement import WILD
 from hedgerow.outcomes.survival.grid import FollowUp
 from hedgerow.outcomes.survival.hazards import exposures
-from hedgerow.regression.design import Factor, Term, to_file_units
+from hedgerow.regression.design import Absence, Factor, Term, to_file_units
 from hedgerow.regression.splines import Bend
 from hedgerow.storage.records import Floats
 
@@ -52,6 +52,8 @@ class WrittenEquation:
         For a follow-up time, some times, each with the survival of a row whose score is 0.
     note
         What else the reader must know.
+    has_gaps
+        Whether it has terms for missing cells, so that its coefficients are not the study's estimates.
     """
 
     prediction: str
@@ -60,6 +62,7 @@ class WrittenEquation:
     references: list[str]
     baseline: list[tuple[str, str]]
     note: str
+    has_gaps: bool
 
 
 def equations_of(model: Model, metrics: Json) -> dict[str, WrittenEquation]:
@@ -74,7 +77,9 @@ def equations_of(model: Model, metrics: Json) -> dict[str, WrittenEquation]:
     names = {}
     for factor in (factor for term in regression.terms for factor in term):
         name = factor.column(schema) + "'" * factor.order
-        if factor.level is not None:
+        if isinstance(factor, Absence):
+            name += " is missing"
+        elif factor.level is not None:
             name += f"={schema.categorical[factor.place].levels[factor.level]}"
         names[factor] = f"[{spellings.get(name_key(name), name)}]"
     pairs = zip(schema.targets, regression.equations, strict=True)
@@ -116,18 +121,21 @@ def _written(
     else:  # an installed family with a link of its own
         return None
     rows = [(name, meaning, _number(value)) for name, (meaning, value) in variables.items()]
-    indicated = {(factor.place, factor.level) for factor in names}
+    indicated = {(factor.place, factor.level) for factor in names if not isinstance(factor, Absence)}
     references = [
         f"{column.name}={key}"
         for place, column in enumerate(schema.categorical)
         for level, key in enumerate(column.levels)
         if (place, level) not in indicated
     ]
-    return WrittenEquation(prediction, [_number(constant), *summands], rows, references, baseline, note)
+    has_gaps = any(isinstance(factor, Absence) for factor in names)
+    return WrittenEquation(prediction, [_number(constant), *summands], rows, references, baseline, note, has_gaps)
 
 
 def _meaning(schema: Schema, factor: Factor, factors: Sequence[Factor]) -> tuple[str, float]:
     """What a variable is, and the value at which `design_matrix` puts it if its cell is missing."""
+    if isinstance(factor, Absence):
+        return "1 if the row's cell is missing, and else 0", 1
     if factor.level is not None:
         counts = schema.categorical[factor.place].counts
         return "1 if the row has this category, and else 0", counts[factor.level] / counts.sum()

@@ -1,21 +1,26 @@
 """`--impute` gives the estimates of multiple imputation, and gives away neither an imputed cell nor whose it is."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy import stats
+from scipy.special import expit, softmax
 
 from benchmarks.disclosure.wire import recorded
-from benchmarks.study.imputation import TRUTH, against_pooled, estimates, study
-from hedgerow import GLM
-from hedgerow.engines.embedded import run_as_deployed, run_job
+from benchmarks.study.imputation import OUTCOMES, TRUTH, against_pooled, estimates, study
+from hedgerow.engines.embedded import run_as_deployed, run_job, train
 from hedgerow.errors import BadInput
 from hedgerow.numerics import rubin
-from hedgerow.regression.imputation import Imputer
+from hedgerow.outcomes.families import Poisson
+from hedgerow.regression.imputation import Imputer, lattice
+from hedgerow.report.equation import equations_of
 from hedgerow.run_folder.tables import coefficient_table
 from hedgerow.settings import resolve_run
 from hedgerow.storage.records import split
+from tests.export.runtime import assert_predicts_alike
 from tests.support import site_configs
 
 IMPUTE = {"method": "glm", "impute": 5, "target": ["y"], "folds": 0}
@@ -97,23 +102,57 @@ def test_numbers_and_a_category_are_imputed_without_the_bias_of_the_complete_row
 
 
 @pytest.mark.slow
-def test_a_rate_ratio_is_not_drawn_towards_none_by_uneven_exposures():
+@pytest.mark.parametrize("outcome", ["count", "overdispersed", "survival", "interaction"])
+def test_a_strong_effect_is_not_drawn_towards_none(outcome):
     rng, rows = np.random.default_rng(0), 4000
-    frame = pd.DataFrame({"years": rng.lognormal(0, 1, rows).round(3), "dose": rng.normal(size=rows).round(3)})
-    frame["y"] = rng.poisson(10 * frame["years"] * np.exp(0.2 * frame["dose"]))
-    frame["dose"] = frame["dose"].mask(rng.random(rows) < 0.3)
-    metrics = run_job([frame], IMPUTE | {"outcome": "count", "exposure": "years"}).metrics
-    assert coefficient_table(metrics).set_index("term").loc["dose", "estimate"] == pytest.approx(0.2, abs=0.012)
+    frame = pd.DataFrame({"severity": rng.normal(size=rows), "treated": rng.integers(2, size=rows)})
+    scores, years = frame["severity"].to_numpy(), rng.lognormal(0, 1, rows)
+    if outcome == "survival":
+        frame["y"], frame["died"] = 100 * rng.exponential(np.exp(-scores)), 1 * (rng.random(rows) < 0.98)
+    elif outcome == "interaction":
+        frame["y"] = scores * frame["treated"] + 0.3 * rng.normal(size=rows)
+    else:
+        frailties = rng.gamma(2, 1 / 2, rows) if outcome == "overdispersed" else 1
+        frame["y"], frame["years"] = rng.poisson(3 * years * frailties * np.exp(scores)), years
+    frame["severity"] = frame["severity"].mask(rng.random(rows) < 0.5)
+    table = coefficient_table(run_job([frame], IMPUTE | OUTCOMES[outcome] | {"impute": 3}).metrics).set_index("term")
+    found = table.loc["treated:severity" if outcome == "interaction" else "severity"]
+    assert found["estimate"] == pytest.approx(1, abs=3 * found["complete_std_error"])
+
+
+def test_a_number_is_drawn_from_its_equation_times_its_outcomes_likelihood():
+    offsets, labels, grid = (np.arange(200) + 0.5) / 200, np.array([0.0, 3, 400]), np.linspace(-8, 8, 16001)
+    for label in labels:
+        loss_at = partial(Poisson().loss, labels=label)
+        candidates, logs = lattice(
+            np.full(200, 0.3), np.array(0.8), np.array(1.0), np.array(1.5), loss_at, 1.25, offsets
+        )
+        exact = stats.norm.pdf(grid, 0.3, np.sqrt(0.8)) * stats.poisson.pmf(label, np.exp(1 + 1.5 * grid))
+        mean = np.average(grid, weights=exact)
+        deviation, chances = np.sqrt(np.average((grid - mean) ** 2, weights=exact)), softmax(logs, axis=0)
+        assert np.average(candidates, weights=chances) == pytest.approx(mean, abs=0.01 * deviation)
+        assert np.sqrt(np.average((candidates - mean) ** 2, weights=chances)) == pytest.approx(deviation, rel=0.01)
 
 
 @pytest.mark.slow
-def test_an_interaction_with_an_imputed_column_is_not_drawn_towards_none():
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"arm": rng.choice(["a", "b"], 2000), "dose": rng.normal(size=2000)})
-    labels = frame["dose"] * np.where(frame["arm"] == "a", -0.5, 0.5) + rng.normal(size=2000)
-    frame["dose"] = frame["dose"].mask(rng.random(2000) < 0.5)
-    model = GLM(impute=5, interaction=["arm:dose"]).fit(frame, labels.to_numpy())
-    assert model.coefficients_.set_index("term").loc["arm=b:dose", "estimate"] == pytest.approx(1, abs=0.15)
+def test_the_saved_model_predicts_the_risk_of_rows_with_gaps_and_without():
+    frame = study(0, rows=3000, several=True)
+    run = train([frame], BY_SITE | {"impute": 2})
+    risks = pd.Series(run.model.predict_proba(frame)[:, 1])
+    for column in ("severity", "smoker", "marker"):
+        predicted, observed = (each.groupby(frame[column].isna()).mean() for each in (risks, frame["y"]))
+        assert predicted.to_numpy() == pytest.approx(observed, abs=0.02)
+    assert_predicts_alike(run.model, frame[:200])
+
+    (equation,) = equations_of(run.model, run.metrics).values()
+    cells = {name: float(missing) for name, _, missing in equation.variables}  # of a row with all three gaps
+    cells |= {"[age]": 1.0, "[treated]": 0.0}
+    score = float(equation.summands[0].replace("\u2212", "-"))
+    for summand in equation.summands[1:]:
+        slope, name = summand.replace("\u2212 ", "-").replace("+ ", "").split(" \u00d7 ")
+        score += float(slope) * cells[name]
+    row = frame[:1].assign(age=1.0, treated=0, severity=np.nan, smoker=np.nan, marker=np.nan)
+    assert run.model.predict_proba(row)[0, 1] == pytest.approx(expit(score))
 
 
 @pytest.mark.slow

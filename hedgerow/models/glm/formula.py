@@ -1,6 +1,6 @@
 """Reads the settings `use`, `reference`, `interaction`, `spline`, `exposure` and `term` as a model's named terms."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -11,7 +11,7 @@ from hedgerow.data.cells import in_order, name_key, natural, value_key
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput, listing, suggestion
 from hedgerow.models.glm.settings import GLMSettings
-from hedgerow.regression.design import Factor, Term
+from hedgerow.regression.design import Absence, Factor, Term
 from hedgerow.regression.splines import bends, usual_knots
 from hedgerow.storage.records import Booleans
 
@@ -37,12 +37,15 @@ class Formula:
         For each categorical column, how the files spell each level, by its key and in the files' own order.
     sites
         How many sites take part.
+    gaps
+        In a model that only predicts, the columns that have a further term for a missing cell.
     """
 
     schema: Schema
     settings: GLMSettings
     spellings: Mapping[str, Mapping[str, str]]
     sites: int = 1
+    gaps: Collection[str] = ()
 
     @property
     def stratified(self) -> bool:
@@ -64,7 +67,7 @@ class Formula:
 
     @cached_property
     def terms(self) -> list[Term]:
-        """The intercept unless sites have their own, the columns' terms, and then the interactions'."""
+        """The intercept unless sites have their own, the columns' terms, the interactions' and the gaps'."""
         intercept: list[Term] = [] if self.stratified else [()]
         main: list[Term] = [(factor,) for factors in self.factors.values() for factor in factors]
         products: list[Term] = [
@@ -72,7 +75,9 @@ class Formula:
         ]
         if not intercept and not main:
             raise BadInput("The model has no term: the exposure is its only column. Add one, or drop site-effects.")
-        return [*intercept, *main, *products]
+        gapped = [factors[0] for name, factors in self.factors.items() if name in self.gaps]
+        absences: list[Term] = [(Absence(each.place, None if each.level is None else 0),) for each in gapped]
+        return [*intercept, *main, *products, *absences]
 
     @cached_property
     def factors(self) -> dict[str, list[Factor]]:

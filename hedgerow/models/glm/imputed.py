@@ -51,7 +51,7 @@ class _OneImputation(SiteRegression):
 class ImputedRegression(SiteRegression):
     """A regression whose exact sums are means over the imputations.
 
-    Its rough fits and its checks of the terms read the rows with their gaps, as the saved model does.
+    Its checks of the terms read the rows with their gaps.
 
     Attributes
     ----------

@@ -55,6 +55,8 @@ class Equation:
 class RegressionPredictor(Predictor):
     """A regression with coefficients. A missing cell, or a category that it does not know, counts as the average.
 
+    A model that was fitted with `--impute` also has a term for the missing cells of each imputed column.
+
     Attributes
     ----------
     terms, exposure

@@ -3,6 +3,9 @@
 Each target has an *exact* regression of all its complete rows, which gives the coefficients. Beside it go *rough* ones,
 from noisy sums, which only predict: one for each fold, and one of all the rows. That one gives the exact regression its
 start, and stands in if it has no finite maximum. A rough regression has a slight penalty and draws in wild values.
+
+Estimates from imputed rows cannot predict a row that has gaps. So under `--impute` the rough regressions have a term
+for each column's missing cells, and that of all the rows is the saved model.
 """
 
 import math
@@ -27,7 +30,7 @@ from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.families import Family, LikelihoodSums, Sample
 from hedgerow.outcomes.survival.reading import read_entries
 from hedgerow.outcomes.task import Task
-from hedgerow.regression.design import Factor, design_matrix, exposure_offsets
+from hedgerow.regression.design import Absence, Factor, design_matrix, exposure_offsets
 from hedgerow.regression.exact import ExactSearch
 from hedgerow.regression.intervals import Intervals, LeftOutRows
 from hedgerow.regression.rough import RoughFit, RoughRegression
@@ -345,8 +348,10 @@ class SiteRegression:
 
     @property
     def _spreads(self) -> Floats:
-        terms = self.formula.terms
-        return np.array([math.prod(1 if each.level is None else LEVEL_SPREAD for each in term) for term in terms])
+        def spread(factor: Factor) -> float:
+            return 1 if factor.level is None and not isinstance(factor, Absence) else LEVEL_SPREAD
+
+        return np.array([math.prod(map(spread, term)) for term in self.formula.terms])
 
     def _weights(self, clipped: bool) -> Floats:
         """The used rows' sampling weights over the usual one, or else ones."""
@@ -363,10 +368,14 @@ class SiteRegression:
 
     def _moments(self, factor: Factor) -> tuple[float, float]:
         """About the mean of a factor, and its variance."""
-        if factor.level is None:
+        if isinstance(factor, Absence):
+            columns = self.schema.numeric if factor.level is None else self.schema.categorical
+            share = min(columns[factor.place].missing / self.schema.rows, 1.0)
+        elif factor.level is None:
             return 0.0, 1.0
-        counts = self.schema.categorical[factor.place].counts + 0.5
-        share = float(counts[factor.level] / counts.sum())
+        else:
+            counts = self.schema.categorical[factor.place].counts + 0.5
+            share = float(counts[factor.level] / counts.sum())
         return share, share * (1 - share)
 
 

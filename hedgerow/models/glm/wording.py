@@ -103,7 +103,7 @@ def description(formula: Formula, family: Family, estimates: Sequence[Estimates]
         sentences.append(f"The likelihood, without a penalty, was {maximised}")
     tests = "from Student's t" if family.has_dispersion and estimates[0].errors == "model" else "Wald's"
     if estimates[0].imputation:
-        sentences += _imputation(formula, family)
+        sentences += _imputation(formula)
         tests = "from Student's t, on the degrees of freedom of Rubin's rules"
     elif estimates[0].site_deviation:
         tests = "from Student's t, on Satterthwaite's degrees of freedom"
@@ -140,17 +140,17 @@ def description(formula: Formula, family: Family, estimates: Sequence[Estimates]
     return " ".join(sentences)
 
 
-def _imputation(formula: Formula, family: Family) -> list[str]:
-    outcome = "the outcome" if family.has_intercept else "the event, the site's Nelson-Aalen cumulative hazard"
+def _imputation(formula: Formula) -> list[str]:
     site = " and an intercept for each site" if formula.has_distinct_sites else ""
-    inputs = f"the model's other terms, {outcome}{site}" if site else f"the model's other terms and {outcome}"
     return [
         f"Missing cells were taken to be missing at random, and were imputed {formula.settings.imputations} times by "
-        "chained equations that were fitted to sums over the sites.",
-        f"Each equation had {inputs}.",
+        "substantive-model-compatible chained equations (Bartlett et al., 2015), fitted to sums over the sites.",
+        f"Each column's equation had the model's other terms{site}.",
         "It was a normal linear regression for a number, and a logistic one for each level of a category.",
+        "Each cell was drawn from its equation times the likelihood of its row's outcome.",
         "The mean of the imputations' likelihoods was maximised by Newton's method on sums over the sites. Each "
         "imputation's estimate was one step from that maximum, and they were pooled by Rubin's rules.",
+        "Predictions come from a regression of the rows as they are, with a term for each column's missing cells.",
     ]
 
 

@@ -10,6 +10,10 @@ EQUATION = Section(
 constant or baseline stands for those of all the sites. Cells are taken after the run's rules and derived columns.</p>
 {% call(target) parts.each_target(equations|list) %}
 {% set equation = equations[target] %}
+{% if equation.has_gaps %}
+<p>It predicts rows with missing cells too, and was fitted to the rows as they are. So its coefficients are not the
+estimates, which come from the imputed rows.</p>
+{% endif %}
 <p class="answer"><code>{{ equation.prediction }}</code></p>
 <details{{ " open" if equation.summands|length < 30 else "" }}><summary>The score and its variables</summary>
 <p><code>score = {% for summand in equation.summands %}{{ summand }}<br>{% endfor %}</code></p>
