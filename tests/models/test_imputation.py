@@ -48,14 +48,19 @@ def test_the_pooled_test_keeps_its_level_with_few_imputations(terms):
     assert (stats.f.sf(*np.transpose(p_values)) < 0.05).mean() == pytest.approx(0.05, abs=0.015)
 
 
-def fitted_apart(frame, recording, terms):
-    """The estimates of each recorded imputation, their variance between imputations, and Rubin's total."""
+def imputed_tables(frame, recording):
     values = {call.site: call.result[0] for call in recording.calls if call.result is not None}
-    fits = []
     for number in range(len(values[0])):
         filled = frame.copy()
         for site, own in values.items():
             filled.loc[frame["severity"].isna() & (frame["site"] == site), "severity"] = own[number]
+        yield filled.assign(site=filled["site"] + 3 * number)  # each has its own intercepts
+
+
+def fitted_apart(frame, recording, terms):
+    """The estimates of each recorded imputation, their variance between imputations, and Rubin's total."""
+    fits = []
+    for filled in imputed_tables(frame, recording):
         inputs = pd.get_dummies(filled.drop(columns="y"), columns=["site"], dtype=float)
         fits.append(sm.Logit(filled["y"], inputs).fit(disp=False))
     points = pd.DataFrame([fit.params[terms] for fit in fits])
@@ -82,7 +87,11 @@ def test_the_estimates_are_those_of_fitting_each_imputation_and_pooling():
         table = estimates(frame, imputations=count, perturb=False)
     points, between, total = fitted_apart(frame, recording, table.index)
     margins = stats.t.ppf(0.975, (count - 1) * (total / between) ** 2) * np.sqrt(total)
-    assert ((table["estimate"] - points.mean()).abs() < 0.04 * table["std_error"]).all()
+    # The estimate is that of all the imputations' rows together. The mean of their own differs in the second order.
+    stacked = pd.get_dummies(pd.concat(imputed_tables(frame, recording)), columns=["site"], dtype=float)
+    together = sm.Logit(stacked.pop("y"), stacked).fit(disp=False).params[table.index]
+    assert table["estimate"].to_numpy() == pytest.approx(together, abs=1e-4)
+    assert ((table["estimate"] - points.mean()).abs() < 0.06 * table["std_error"]).all()
     assert table["std_error"].to_numpy() == pytest.approx(np.sqrt(total), rel=0.02)
     assert (table["upper"] - table["estimate"]).to_numpy() == pytest.approx(margins, rel=0.02)
 
@@ -145,7 +154,7 @@ def test_the_saved_model_predicts_the_risk_of_rows_with_gaps_and_without():
     assert_predicts_alike(run.model, frame[:200])
 
     (equation,) = equations_of(run.model, run.metrics).values()
-    cells = {name: float(missing) for name, _, missing in equation.variables}  # of a row with all three gaps
+    cells = {name: float(missing.replace("\u2212", "-")) for name, _, missing in equation.variables}
     cells |= {"[age]": 1.0, "[treated]": 0.0}
     score = float(equation.summands[0].replace("\u2212", "-"))
     for summand in equation.summands[1:]:

@@ -167,3 +167,15 @@ def test_what_the_rows_cannot_support_is_refused(frame, keys, words):
 def test_what_is_not_supported_is_refused_by_name(keys, words):
     with pytest.raises(BadInput, match=words):
         resolve_run(RANDOM | keys)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("events", [0, 1])
+def test_a_level_has_an_estimate_only_if_it_has_an_event(events):
+    frame = hospitals("classes", sizes=(40, 50, 60, 70, 80, 90), deviation=0.4)
+    is_rare = ((frame["y"] == 0) & (frame.index % 5 == 0)) | (frame["y"].cumsum() * frame["y"]).between(60, 59 + events)
+    metrics = run_job([frame.assign(ward=np.where(is_rare, "b", "a"))], RANDOM | {"site-column": "site"}).metrics
+    estimates = coefficient_table(metrics).set_index("term")["estimate"]
+    assert metrics["rounds"] <= 16
+    assert estimates.isna().to_dict() == {term: term == "ward=b" and not events for term in estimates.index}
+    assert any("separation by 'ward'" in warning for warning in metrics["warnings"]) == (not events)

@@ -9,13 +9,29 @@ import numpy as np
 from scipy.special import chdtri
 
 from hedgerow.models.glm.effects import OVERDISPERSED, SIGNIFICANT, Effects
+from hedgerow.models.glm.formula import Formula
 from hedgerow.numerics.intervals import UPPER_TAIL
 from hedgerow.outcomes import kind_of
+from hedgerow.regression.design import Factor
 from hedgerow.regression.estimates import Coefficient, Estimates, SilentSites, TermEstimate
 from hedgerow.regression.random_intercept import Profile
 from hedgerow.storage.records import Booleans, Floats
 
 SITE_DEVIATION = "sd(site)"
+TAIL_STEP = 0.7  # in log odds or log rates. Along an exponential tail, every Newton step moves some row's by 1.
+TAIL_ERROR = 30.0  # of the same, beyond which a term's standard error shows that it is part of such a tail
+
+
+def term_reaches(formula: Formula) -> Floats:
+    """Give about the largest size that each standardised term has in any row."""
+
+    def reach(factor: Factor) -> float:
+        if factor.level is not None:
+            return 1.0
+        column = formula.schema.numeric[factor.place]
+        return float(np.abs(factor.standardised(column, np.array([column.low, column.high]))).max())
+
+    return np.array([math.prod(map(reach, term)) for term in formula.terms])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,17 +44,28 @@ class MixedEffects(Effects):
         The likelihood of the variance, one short step from the estimate.
     variance
         The estimate of the intercepts' variance.
-    has_settled
-        Whether that step was short.
+    last_step, has_settled
+        That step in the weights, and whether it was short in standard errors.
     """
 
     profile: Profile
     variance: float
+    last_step: Floats
     has_settled: bool
 
     @property
     def converged(self) -> bool:
         return self.has_settled
+
+    @cached_property
+    def separated(self) -> Booleans:
+        """The search does not follow a tail to its end. There, a step that is short in errors is long in the scores."""
+        reaches = term_reaches(self.formula)
+        is_tail = reaches * np.abs(self.last_step) > TAIL_STEP
+        if not (is_tail.any() and self.has_settled) or self.family.has_identity_link:
+            return super().separated
+        is_tail |= reaches**2 * np.diag(self.covariance) > TAIL_ERROR**2
+        return np.asarray(super().separated | (self.free & (np.abs(self.to_file_units) @ is_tail > 0)))
 
     @property
     def robust(self) -> bool:

@@ -10,7 +10,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, eigh
 
 from hedgerow.disclosure.floor import Floor
 from hedgerow.errors import BadInput, listing
@@ -19,7 +19,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.formatting import counted
 from hedgerow.models.glm.fit.exact import FINAL_SUMS
 from hedgerow.models.glm.fit.support import rare_pairs
-from hedgerow.models.glm.mixed import MixedEffects
+from hedgerow.models.glm.mixed import TAIL_STEP, MixedEffects, term_reaches
 from hedgerow.models.glm.site_regression import FinalSums, SiteRegression
 from hedgerow.numerics.sums import narrowed, symmetric, triangle_of, widened
 from hedgerow.outcomes.families import LikelihoodSums
@@ -119,7 +119,7 @@ def admit_random_intercept(site: Site, regression: SiteRegression) -> int:
 def search_mixed(site: Site, regression: SiteRegression, guess: Floats, most_steps: int) -> MixedSearch:
     """Search for the estimate from some rough weights, in at most so many sums."""
     fixed, terms = replace(regression.start_search(guess), weights=guess), len(guess)
-    sampling = site.count / fixed.usual[0]
+    sampling, reaches = site.count / fixed.usual[0], term_reaches(regression.formula)
     if regression.family.is_least_squares:  # its Hessians differ from the exact one only by the sites' means
         fixed = _as_precise_as_a_row(fixed, regression)
 
@@ -132,12 +132,15 @@ def search_mixed(site: Site, regression: SiteRegression, guess: Floats, most_ste
         move, distance = search.step_from(profile)
         if not regression.family.has_identity_link:
             move[:-1] /= max(math.sqrt(move[:-1] ** 2 @ fixed.usual / fixed.usual[0]) / LONGEST_STEP, 1)
-        # A step along an exponential tail is short in standard errors, but the curvature falls with it.
-        is_falling = np.linalg.eigvals(covariance @ search.fixed.curvature).real.max() > 2
-        done = (
-            distance < TOLERANCE + 2 * site.noise(_CURVATURES) / _as_precise_as_a_row(fixed, regression).precision
-            and not is_falling
-        )
+        # The steps along an exponential tail never end, but the curvature falls with each. Beside other directions that
+        # are settled, a tail is left once it is short in standard errors, and the final step then shows it.
+        falls, directions = eigh(search.fixed.curvature, curvature)
+        is_falling = falls > 2
+        along = (directions.T @ curvature @ move[:-1]) * is_falling
+        tolerance = TOLERANCE + 2 * site.noise(_CURVATURES) / _as_precise_as_a_row(fixed, regression).precision
+        done = distance < tolerance and not is_falling.any()
+        if (reaches * np.abs(directions @ along) > TAIL_STEP).any() and not regression.family.has_identity_link:
+            done = distance < SETTLED and distance**2 - along @ along < tolerance**2 and not is_falling.all()
         moved = replace(fixed, weights=fixed.weights + move[:-1], curvature=curvature)
         variance = search.variance + float(move[-1])
         return MixedSearch(moved, variance, sampling, profile.scale, search.steps + 1, bool(done))
@@ -189,6 +192,7 @@ def find_mixed_effects(site: Site, regression: SiteRegression, search: MixedSear
         profile=profile,
         variance=0.0 if is_zero else variance,
         has_settled=distance < SETTLED,
+        last_step=step[:-1],
     )
     if effects.dispersion and effects.overdispersed and regression.formula.settings.errors is None:
         raise BadInput(
