@@ -200,7 +200,7 @@ class Imputer:
 
     @cached_property
     def _outcomes(self) -> Floats:
-        return self.sample.labels if self.family.has_intercept else 1.0 * self.family.events(self.sample)
+        return self.sample.labels if self.family.has_intercept else self.family.events(self.sample).astype(np.float64)
 
     @cached_property
     def _moments(self) -> Floats:

@@ -195,7 +195,10 @@ class Profile:
         """Give Newton's step for the slope over its information, which is a straight line if the sites are of one size.
 
         The first step is Fisher's, since the weights are then too far off for the observed curvature to mean much.
+        No later one is longer than both Fisher's and a standard error, or the search could overshoot to and fro.
         """
         expected = self.scale * self.information
         observed = self.curvature + 2 * self.slope / self.sampling_variance
-        return -self.slope / (expected if is_first else max(observed, LEAST_CURVATURE * expected))
+        errors = abs(self.slope) / expected * math.sqrt(self.information)  # the length of Fisher's step
+        least = min(max(errors, LEAST_CURVATURE), 1) * expected
+        return -self.slope / (expected if is_first else max(observed, least))

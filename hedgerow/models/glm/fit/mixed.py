@@ -140,7 +140,7 @@ def search_mixed(site: Site, regression: SiteRegression, guess: Floats, most_ste
         tolerance = TOLERANCE + 2 * site.noise(_CURVATURES) / _as_precise_as_a_row(fixed, regression).precision
         done = distance < tolerance and not is_falling.any()
         if (reaches * np.abs(directions @ along) > TAIL_STEP).any() and not regression.family.has_identity_link:
-            done = distance < SETTLED and distance**2 - along @ along < tolerance**2 and not is_falling.all()
+            done = distance < SETTLED and distance**2 - float(along @ along) < tolerance**2 and not is_falling.all()
         moved = replace(fixed, weights=fixed.weights + move[:-1], curvature=curvature)
         variance = search.variance + float(move[-1])
         return MixedSearch(moved, variance, sampling, profile.scale, search.steps + 1, bool(done))
