@@ -20,6 +20,9 @@ from hedgerow.trees.splits import PENALTY, TINY, Proposals, Trial, best_splits, 
 from hedgerow.trees.tallies import SHARED_OUTPUTS, Question, Tallies, rounded
 
 MOMENTUM = 0.6  # the share of a leaf's last step that it takes again
+# Each of several classes takes its own Newton step, so two rivals move apart twice as far. Under the momentum, steps
+# of over 3.2 times Newton's swing ever wider.
+MOST_RATE_OF_CLASSES = 1.5
 LONGEST_STEP = 4.0  # that a leaf may ask for
 NOISE_DAMPING = 0.5
 SEPARATED, LEAST_LIMIT = 0.13, 0.3  # under this unexplained share, residuals are clipped shorter, at most to so much
@@ -183,7 +186,8 @@ class Booster:
         variance = scale.squares[-1] / scale.weight * asked.weight_limit / asked.residual_limit**2 / shared
 
         weights, residuals = np.hsplit(totals.leaves, 2)
-        steps = _steps(asked, np.maximum(weights, 0), residuals, variance, noises.leaves, plan.rate)
+        rate = plan.rate if asked.guard.outputs == 1 else min(plan.rate, MOST_RATE_OF_CLASSES)
+        steps = _steps(asked, np.maximum(weights, 0), residuals, variance, noises.leaves, rate)
         splits = best_splits(asked.trial, totals.cells, growth.proposals, noises.cells, variance)
         proposals = growth.proposals.taught(asked.trial, splits)
 
@@ -251,7 +255,8 @@ def _judged(best: Best, asked: Question, overall: Floats, noise: float) -> Best:
     gain, squares = overall[3:].tolist()
     variance = max(squares, 0)
     credit = CREDITS[0] * math.sqrt(variance) + CREDITS[1] * noise
-    lead = best.lead + min(-(gain + credit) / math.sqrt(variance + noise * noise + TINY), 1)  # no one step decides
+    loss = -(gain + credit) / math.sqrt(variance + noise * noise + TINY)
+    lead = best.lead + min(max(loss, -1), 1)  # no one step decides
     return replace(best, lead=lead) if lead > 0 else Best(asked.guard, asked.trees.values)
 
 

@@ -36,6 +36,16 @@ def test_it_finds_thresholds_categories_and_missing_cells(model):
     assert log_loss(new["y"], model.predict_proba(new)) < 1.15 * log_loss(new["y"], risk)
 
 
+@pytest.mark.parametrize("seed", [1, pytest.param(3, marks=pytest.mark.extended)])
+def test_rival_classes_do_not_swing_apart_where_every_column_says_the_same(seed):
+    """All the trees then ask for one step, and each class for the whole of it."""
+    generator = np.random.default_rng(seed)
+    cause = generator.normal(size=3000)
+    frame = pd.DataFrame(cause[:, None] + 0.7 * generator.normal(size=(3000, 30))).add_prefix("x")
+    frame["y"] = np.digitize(cause + 0.4 * generator.normal(size=3000), [0, 1.3])
+    assert log_loss(frame["y"][2000:], train([frame[:2000]], BOOSTING).model.predict_proba(frame[2000:])) < 0.6
+
+
 def test_the_model_is_the_same_however_the_rows_are_split(model):
     frame = sharp(3000)[0].sort_values("y")
     other = train([frame[:900], frame[900:2400], frame[2400:]], BOOSTING | {"masking": True}).model
