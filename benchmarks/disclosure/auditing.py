@@ -20,7 +20,7 @@ READINGS = [each for module in (gradients, trees, papers, glm, cohort, scores) f
 
 def audit(study: Study, case: Case, seeds: Iterable[int], readings: Sequence[Reading] = READINGS) -> list[Marks]:
     """Mark one run of a case for each seed. A run that the sites refuse is reported, and has no marks."""
-    marks = []
+    marks, study = [], study.with_a_score() if case.job == "score" else study
     for seed in seeds:
         with ExitStack() as stack:
             for each in () if case.defended else readings:

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.disclosure.reading import OUTCOMES, Sums
 from benchmarks.disclosure.readings import glm
-from benchmarks.disclosure.runs import TARGET, Run
+from benchmarks.disclosure.runs import SCORE, TARGET, Run
 from hedgerow.data.encoding import standardise
 
 QUARTILES = {"q1": 0.25, "median": 0.5, "q3": 0.75}
@@ -38,11 +38,15 @@ def scores_by_own_rows(run: Run) -> np.ndarray:
 
 def published_scores(run: Run) -> np.ndarray:
     """Give each known row's log odds by the published model. That of a cohort table is naive Bayes on its figures."""
+    if run.case.job == "score":
+        return np.asarray(logit(run.known[SCORE].to_numpy().clip(1e-4, 1 - 1e-4)))
     return _naive_bayes(run) if run.result.model is None else _log_odds(run, run.rows)
 
 
 def totals(run: Run, published: np.ndarray) -> list[list[Sums]]:
     """Give the sums over the other sites' rows that follow from the folder, in sets that are read separately."""
+    if run.case.job == "score":  # Its folder has only scores, which the reading of the messages covers.
+        return []
     if run.result.model is None:
         return [_of_table(run)]
     if run.case.job == "glm":

@@ -58,7 +58,7 @@ class Marks:
 def mark(run: Run, truth: Truth, readings: Sequence[Reading]) -> Marks:
     """Let both readers read a run."""
     published, at_home = folder.published_scores(run), folder.scores_by_own_rows(run)
-    risks = expit(at_home if run.result.model is None else published)
+    risks = expit(at_home if run.case.job == "describe" else published)
     risks = (1 - DOUBT) * risks + DOUBT * risks.mean()
     is_member, is_own = np.pad(truth.members, (0, len(risks) - run.people)), np.arange(len(risks)) >= run.people
     sample = np.where(is_own, 1, LIKE_ROWS) * ~is_member
@@ -73,8 +73,9 @@ def mark(run: Run, truth: Truth, readings: Sequence[Reading]) -> Marks:
 
     in_folder, in_messages = {}, {}
     for name, reader in zip(READERS, readers, strict=True):
-        evidence, certain = zip(*(infer(sums, reader) for sums in of_folder), strict=True)
-        in_folder[name] = of_people(Found(np.column_stack([at_home, *evidence]), np.max(certain, axis=0)))
+        found = [Found(at_home, np.full(len(at_home), -1)), *(infer(sums, reader) for sums in of_folder)]
+        evidence, certain = zip(*found, strict=True)
+        in_folder[name] = of_people(Found(np.column_stack(evidence), np.max(certain, axis=0)))
         in_messages[name] = {key: of_people(infer(sums, reader)) for key, sums in of_messages.items() if sums}
     return Marks(truth, published[: run.people], _peer_scores(run, truth), in_folder, in_messages)
 

@@ -21,17 +21,21 @@ from scipy.stats import fisher_exact
 from benchmarks import datasets
 from benchmarks.disclosure import matching
 from benchmarks.disclosure.runs import STUDIES, TARGET, Case, Study, run_of, site_of
+from benchmarks.disclosure.wire import recorded
 from hedgerow.engines.embedded import run_as_deployed
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange import blinding, masks
 from hedgerow.jobs.describe import figures
 from hedgerow.jobs.results import RunResult
+from hedgerow.models.glm.imputed import ImputedRegression
 from hedgerow.node.keyring import Keyring
+from hedgerow.run_folder.tables import coefficient_table, covariance_table
 from hedgerow.storage.records import Floats
 
 BY_CHANCE = 0.01  # for the test that more members are matched than people who were left out
 MATCHED_ROWS = 330  # of a table. A few rows hide one another least, and are the quickest to move.
 PACKED_PEOPLE = 12
+FEW_PEOPLE = 5  # who lack a value, at one site. They are enough for a difference of counts, and for an imputation.
 _REGRESSION = {"method": "glm", "outcome": "number", "site-effects": "none", "folds": 0}
 
 
@@ -125,6 +129,61 @@ def second_run(study: Study, defended: bool) -> Read:
     return Read(int((np.abs(first - second - truth) < 0.5).sum()), len(wanted))
 
 
+def _with_a_gap(study: Study, columns: int) -> tuple[pd.DataFrame, list[str]]:
+    """Give the complete rows of the fullest columns, and their names. The few who lack `extra` go to one site."""
+    numbers = study.rows.drop(columns=TARGET).select_dtypes("number")
+    names = numbers.count().sort_values(ascending=False, kind="stable").index[:columns].tolist()
+    rows = study.rows[[*names, TARGET]].dropna().sample(frac=1, random_state=0)[:MATCHED_ROWS].reset_index(drop=True)
+    extra = (rows[TARGET] + np.random.default_rng(0).normal(size=len(rows))).round(2)
+    return rows.assign(extra=extra.mask(rows.index.isin(3 * np.arange(FEW_PEOPLE)))), names
+
+
+def second_regression(study: Study, defended: bool) -> Read:
+    """Subtract two regressions that differ by a few people, and fit those alone. The defence is the memory.
+
+    The estimates and their covariances give each run's sums of products. The reader knows one person's features.
+    """
+    rows, names = _with_a_gap(study, 7)
+    config, is_between = _REGRESSION | {"target": TARGET, "errors": "model", "real": names}, rows["extra"].isna()
+    results = _runs(rows, {"allow-singling-out": not defended}, config | {"ignore": "extra"}, config)
+    if isinstance(results[1], str):
+        return Read(0, FEW_PEOPLE)
+    terms, sums = ["intercept", *names], []
+    for result, size in zip(results, (len(rows), (~is_between).sum()), strict=True):
+        covariances = covariance_table(result.metrics).pivot_table("covariance", "term", "other_term")
+        products = pd.DataFrame(np.linalg.inv(covariances), covariances.index, covariances.columns)
+        products *= size / products.loc["intercept", "intercept"]
+        with_outcomes = products @ coefficient_table(result.metrics).set_index("term")["estimate"]
+        sums.append(np.column_stack([products.loc[terms, terms], with_outcomes[terms]]))
+    between = sums[0] - sums[1]
+    weights = np.linalg.lstsq(between[:, :-1], between[:, -1], rcond=1e-9)[0]
+    fitted = rows[is_between].assign(intercept=1)[terms] @ weights
+    return Read(int((np.abs(fitted - rows[TARGET][is_between]) < 0.05).sum()), FEW_PEOPLE)
+
+
+def imputed_rows(study: Study, defended: bool) -> Read:
+    """Read a value of the few people whose cells are imputed, from their others. The defence is the noise.
+
+    The imputations' gradients differ only along those people's rows, so each such row lies in the differences' span.
+    """
+    rows, names = _with_a_gap(study, 8)
+    config = _REGRESSION | {"target": TARGET, "impute": 12, "perturb": defended, "real": names}
+    with recorded([(ImputedRegression, "differences")]) as recording:
+        _runs(rows, {"require-noise": defended}, config)
+    (exchange,) = recording.tagged("estimates' differences")
+    regression, _, whitening = exchange.arguments("differences")[0]
+    terms = [regression.formula.name(term) for term in regression.formula.terms]
+    wanted = terms.index(rows[names].nunique().idxmax())
+    known = [place for place, term in enumerate(terms) if term != "extra" and place != wanted]
+    gradients = np.linalg.solve(whitening, (exchange.total - exchange.terms[2]).T).T
+    span = np.linalg.svd(gradients[:, [*known, wanted]])[2][:FEW_PEOPLE]
+    inputs = regression.sample().inputs  # of the first site, whose first rows are those people's
+    guesses = inputs[:, known] @ np.linalg.pinv(span[:, :-1]) @ span[:, -1]
+    is_read = np.abs(guesses - inputs[:, wanted]) < 0.02
+    control = int(is_read[FEW_PEOPLE:].sum()), len(is_read) - FEW_PEOPLE
+    return Read(int(is_read[:FEW_PEOPLE].sum()), FEW_PEOPLE, control)
+
+
 def _derived_sums(rows: pd.DataFrame, rules: list[str], defended: bool) -> Floats | None:
     """The exact sums of some derived columns, from a regression of each on age, or None if the sites stop it."""
     names = [rule.partition("=")[0] for rule in rules]
@@ -191,6 +250,8 @@ PROBES: dict[str, Callable[[Study, bool], Read]] = {
     "Rows matched to the gradients": partial(made_up_rows, "gradients"),
     "Messages opened with one site's keys": one_sites_keys,
     "Cells of one person, from a second run": second_run,
+    "Outcomes of five people, from a second regression": second_regression,
+    "Values of five people, from their imputations": imputed_rows,
     "One person's cell, from a derived column": derived_cell,
     "Outcomes of a dozen people, from a derived column": derived_outcomes,
     "Values that a refusal tells of": refusal,

@@ -13,6 +13,8 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 import tomli_w
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_predict
 
 from benchmarks import datasets
 from benchmarks.disclosure.wire import Recording, Spy, recorded
@@ -26,7 +28,7 @@ from hedgerow.node.deployed import DeployedSite
 from hedgerow.settings import Settings
 from tests.support import seeded_key
 
-TARGET = "y"
+TARGET, SCORE = "y", "existing_risk"
 LEFT_OUT_SHARE = 0.25
 FEWEST_OF_A_CLASS = 10  # among a few labels, since a rarer class might not be named
 MOST_OWN_ROWS = 300  # that the reader takes for a sample of the other sites' rows
@@ -39,6 +41,7 @@ JOBS: dict[str, dict[str, Any]] = {
     "boosting": {"method": "boosting"},
     "glm": {"method": "glm"},
     "describe": {"job": "describe"},
+    "score": {"job": "evaluate", "score": SCORE},
     "leave-site-out": {"leave-site-out": True},
     "smudc": {"method": "smudc"},
     "tabfedsl": {"method": "tabfedsl", "rounds": 1, "local-epochs": 1},
@@ -61,6 +64,13 @@ class Study:
         """Keep so many of its rows."""
         rows = self.rows.sample(count, random_state=0)
         return Study(rows.reset_index(drop=True), self.sites[rows.index].reset_index(drop=True), self.covariates)
+
+    def with_a_score(self) -> "Study":
+        """Add a column of risks from the covariates. No row's risk has read its own outcome."""
+        inputs = pd.get_dummies(self.rows[self.covariates]).astype(float)
+        inputs = ((inputs - inputs.mean()) / inputs.std()).fillna(0)
+        risks = cross_val_predict(LogisticRegression(), inputs, self.rows[TARGET], method="predict_proba")[:, 1]
+        return Study(self.rows.assign(**{SCORE: risks.round(4)}), self.sites, self.covariates)
 
     def table(self, rows: pd.DataFrame, settings: Settings) -> Table:
         """Give some of its rows as a site reads them, with the labels that they show. The cells are parsed once."""
@@ -256,7 +266,8 @@ def site_of(home: Path, frame: pd.DataFrame, seed: int, rules: dict[str, Any]) -
     home.mkdir()
     frame.to_csv(home / "data.csv", index=False)
     seeded_key(home / "site.key", seed)
-    config = {"name": home.name, "data": "data.csv", "work": "work", "identity": "site.key"}
+    config = {"name": home.name, "work": "work", "identity": "site.key"}
+    config |= dict.fromkeys(["data", "evaluation-data"], "data.csv")
     (home / "site.toml").write_text(tomli_w.dumps(config | {"policy": {"require-approval": False} | rules}))
     return home / "site.toml"
 

@@ -155,14 +155,15 @@ def count_complete(site: Site, table: Table, plan: ColumnPlan, needed: ColumnPla
         lambda: site.anywhere("missing cells", occur_here),
         lambda: site.sum(Release("sites without a complete row", "counts", exact="a count of sites"), is_emptied),
     )
-    # Beside a small count, exact large ones would say whether the criteria keep its few people.
-    are_exact = not (table.settings.where and (occur & ~is_large)[2:].any())
+    # Beside a small count, exact large ones would say whether the criteria keep its few people. So would those
+    # of two runs at deployed sites, which remember only the complete rows.
+    are_exact = not (table.settings.where and (site.has_secrets or (occur & ~is_large)[2:].any()))
     used, dropped_rows = site.together(
         lambda: count_large(site, "complete rows", lambda: marks()[:1], is_large[:1]),
         lambda: count_large(site, "incomplete rows", lambda: marks()[1:], is_large[1:], are_exact),
     )
     complete, incomplete, *left_out = (own if any_ else 0 for own, any_ in zip(used + dropped_rows, occur, strict=True))
-    shown = Publication.of(Floor(table.settings.min_category_count), noisy=None in left_out)
+    shown = Publication.of(Floor(table.settings.min_category_count), noisy=None in left_out or not are_exact)
     dropped, unlabelled, *gaps = (count and shown.count(count) for count in left_out)
     by_column = sorted(zip(names, gaps, strict=True), key=lambda pair: -(pair[1] or 0))
     missing = {name: count for name, count in by_column if count != 0}

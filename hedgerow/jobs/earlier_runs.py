@@ -485,18 +485,22 @@ class _Comparison:
             return False
         shared = min(this.regressors, max(run.regressors for run in runs[:-1]))
         many = Crowd.of(self.crowd.apart, PEOPLE_PER_COLUMN * shared)
-        labels, sets = set(map(name_key, table.settings.label_columns)), list(map(RowSet, range(len(runs))))
+        labels = [name for name in self.columns if name in map(name_key, table.settings.label_columns)]
         names = [name for name in self.columns if name in table and name not in labels]
+        sets = []
+        for place, run in enumerate(runs):  # The last division of a run that imputes sets its complete rows apart.
+            sets += [RowSet(place), *[RowSet(place, len(run.subgroups) - 1, 1)] * (run.imputes and bool(run.subgroups))]
 
-        def patterns(crowd: Crowd, name: str = "", level: int = 0) -> Patterns:
-            """Give those of the runs' rows, or else of the rows with one level, in the runs that read its column."""
+        def patterns(crowd: Crowd, name: str = "", level: int = 0) -> list[Patterns]:
+            """Give those of the rows and of their weighted labels: all, or with one level in the runs that read it."""
             readings, people, file_rows = self._read
             is_in = np.ones(len(people), bool)
             if name:
                 is_in = np.isin(np.arange(len(people)), file_rows[_buckets(table.whole(), name) == level])
             own = (readings[place] for place in places)
-            parts = [Reading(each.rows & is_in & (not name or name in each.columns), {}) for each in own]
-            return crowd.patterns(parts, sets, people, ())[0]
+            parts = [replace(each, rows=each.rows & is_in & (not name or name in each.columns)) for each in own]
+            of_rows, _, of_labels, _ = crowd.patterns(parts, sets, people, labels[:1])
+            return [of_rows, of_labels]
 
         def search(crowd: Crowd, found: Callable[[], list[Patterns]]) -> bool:
             return Search(site, crowd, sets, self._passed(runs), cache(found)).run().singles_out
@@ -507,14 +511,16 @@ class _Comparison:
 
             large = site.once(_large_values, site, table, names, self.crowd, rows) if names else []
             levels = [(name, level) for name, own in zip(names, large, strict=True) for level in own]
-            return bool(levels) and search(self.crowd, lambda: [patterns(self.crowd, *each) for each in levels])
+            return bool(levels) and search(
+                self.crowd, lambda: [own for each in levels for own in patterns(self.crowd, *each)]
+            )
 
         def imputed() -> Integers:
             return np.array([units_among(table, self.rows & ~table.filled(name)) for name in names], np.int64)
 
         imputes_again = this.imputes and any(run.imputes for run in runs[:-1])
         found = site.together(
-            lambda: search(many, lambda: [patterns(many)]),
+            lambda: search(many, lambda: patterns(many)),
             among_levels,
             lambda: imputes_again and are_few(site, many, imputed, len(names)).any(),
         )

@@ -126,12 +126,13 @@ def count_large(
     return [max(int(count), 1) if large else None for count, large in zip(counts, is_large, strict=True)]
 
 
-def count_included(site: Site, table: Table, counted: Sequence[str]) -> Inclusion:
+def count_included(site: Site, table: Table, counted: Sequence[str], is_unguarded: bool) -> Inclusion:
     """Count the rows that `--where` keeps and leaves out at all the sites, in two rounds.
 
     Where a criterion leaves out few people or none, no total is given from which their number would follow. The job
     counts the filled cells of the columns `counted`. If few people lack one, the rows kept less that count would say
-    whether they meet the criteria, so these counts then have noise and are rounded.
+    whether they meet the criteria, so these counts then have noise and are rounded. So they do if a count
+    `is_unguarded`: sites that compare their runs remember only the rows that each one sums.
     """
     tag, whole, steps = "rows that meet the criteria", before_criteria(table), [len(table), *map(len, table.excluded)]
 
@@ -139,10 +140,11 @@ def count_included(site: Site, table: Table, counted: Sequence[str]) -> Inclusio
         step_of_row = np.repeat(np.arange(len(steps)), steps)
         return [step_of_row == step for step in range(len(steps))]
 
-    is_large, (is_rounded,) = site.together(
+    is_large, (has_rare_gaps,) = site.together(
         lambda: are_large(site, tag, whole, rows_by_step),
         lambda: site.anywhere("rare missing cells", lambda: np.array([rare_gaps(whole, *counted).any()])),
     )
+    is_rounded = has_rare_gaps or is_unguarded
     shown = Publication.of(Floor(table.settings.min_category_count), noisy=is_rounded)
     counts = count_large(site, tag, rows_by_step, is_large, exactly=not is_rounded)
     kept, *left_out = (count and int(shown.large_counts(count)) for count in counts)

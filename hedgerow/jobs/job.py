@@ -226,9 +226,13 @@ class Job:
         """Count what `--where` leaves out in the job's own rounds, but not before its rows have been let pass."""
         table = inputs.table
         counted = [*table.settings.label_columns, *(table.features if self.totals == "exact" else ())]
+        sums_only_some = self.name == "evaluate" or (self.name == "train" and table.settings.estimates_effects)
+        is_unguarded = inputs.guarding_memory is not None and (len(table.settings.where) > 1 or sums_only_some)
         result, inclusion = site.together(
             lambda: self.work(site, inputs),
-            lambda: site.shared(count_included, site, table, counted) if inputs.included.is_set() else None,
+            lambda: (
+                site.shared(count_included, site, table, counted, is_unguarded) if inputs.included.is_set() else None
+            ),
         )
         if result is None:
             return None

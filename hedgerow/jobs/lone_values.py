@@ -5,7 +5,7 @@ Suppose that one patient has an extreme cholesterol, or is the only one outside 
 looked for first, among all the rows, and the run is stopped whether or not the criteria keep them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -43,7 +43,8 @@ def stop_for_lone_values(site: Site, memory: Memory | None, table: Table, schema
     BadInput
         If such people are few in all or outside one site, and some site has not approved that.
     """
-    numbers: list[Numeric | Quantity] = [target for target in schema.targets if isinstance(target, Quantity)]
+    targets: Sequence[object] = schema.targets
+    numbers: list[Numeric | Quantity] = [target for target in targets if isinstance(target, Quantity)]
     numbers += [column for column in schema.numeric if of_features and not column.part]
     categories = schema.categorical if of_features else ()
     if memory is None or not table.settings.where or not (numbers or categories):

@@ -12,6 +12,7 @@ must be on a crowd even if it is on nobody, so that the stop is no answer. A cod
 The marked people are counted in the whole file, before the criteria, so that the answer decides nothing.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -47,7 +48,7 @@ class _Mark:
     def holders(self, table: Table) -> tuple[Booleans, int]:
         """Say which rows hold the value, and how many of them the option has picked out."""
         columns = [name for name in self.columns if name in table]
-        matches = {name: sum(table.remarks.matched.get(name, {}).get(old, 0) for old in self.old) for name in columns}
+        matches = {name: sum(table.remarks.matched.get(name, Counter())[old] for old in self.old) for name in columns}
         marked = [name for name in columns if matches[name]]
         rows = np.zeros(len(table), bool)
         for name in marked if len(self.columns) > 1 else columns:

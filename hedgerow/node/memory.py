@@ -224,12 +224,12 @@ class SiteMemory:
         question: str,
     ) -> None:
         whole, site = table.whole(), self._site
-        names = {} if self._totals == "nothing" else _file_names(table, columns)
         version = digest_of([table.fingerprint(), table.conventions.sheet, len(whole)])
         # A saved model brings columns of its own, which the run's terms do not show.
         recipe = digest_of([self._terms.digest, [*columns], version, site.config.reading])
         settings = table.settings
         counted = columns if self.is_exact else settings.label_columns
+        names = _file_names(table, counted if self._totals == "nothing" else columns)
 
         def in_file_order(values: AnyArray, otherwise: int) -> AnyArray:
             spread = np.full(len(whole), otherwise, np.int16)

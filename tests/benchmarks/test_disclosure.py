@@ -97,6 +97,13 @@ def test_a_regressions_scores_give_a_known_persons_outcome_only_without_the_nois
     assert not any(Findings(defended, reader).misses for reader in READERS)
 
 
+@pytest.mark.extended
+def test_an_existing_scores_totals_give_a_known_persons_outcome_only_without_the_noise():
+    bare, defended = (audit(made_up(400, 2), Case("", "score", defended=each), [0]) for each in (False, True))
+    assert Findings(bare, "one person", "the scores").certain[0] > 20
+    assert not Findings(defended, "one person").misses
+
+
 def hospital():
     generator = np.random.default_rng(0)
     frame = pd.DataFrame(generator.normal([55, 140, 130, 240], [9, 20, 15, 40], (150, 4)).round())
@@ -107,5 +114,5 @@ def hospital():
 @pytest.mark.extended
 @pytest.mark.parametrize("name", probes.PROBES)
 def test_each_probe_succeeds_only_without_its_defence(name):
-    study = made_up(330, 8) if "matched" in name else hospital()
+    study = made_up(330, 8) if "matched" in name or "five people" in name else hospital()
     assert [probes.PROBES[name](study, defended).succeeds for defended in (False, True)] == [True, False]

@@ -183,3 +183,14 @@ def test_the_curves_do_not_say_whether_the_only_person_without_a_follow_up_is_ke
 def test_the_stop_for_a_criterion_gives_advice_that_a_site_can_follow(tmp_path):
     verdict = Network(tmp_path).verdict(where=["age!=50", "sex=f"])
     assert PICKS_OUT in verdict and "out of their files" in verdict and "site.toml" not in verdict
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("keys", [CHECK | {"where": ["sick=yes", "chol<=201", "smokes=1"]}, GLM], ids=["steps", "glm"])
+def test_deployed_sites_count_exactly_only_the_rows_that_they_remember(tmp_path, keys):
+    """The rows that a middle criterion leaves out, or incomplete ones, could differ by one person between two runs."""
+    frame = ward(True).drop(columns="unit")
+    frame.loc[np.arange(180) % 5 == 0, "drug"] = None
+    network = Network(tmp_path, [frame[:90], frame[90:]])
+    _, exact, refusal = answers(network, keys, lambda own, keys: own.run(**keys))
+    assert not refusal and {"rows that meet the criteria", "incomplete rows"}.isdisjoint(exact)

@@ -205,16 +205,18 @@ LINEAR = {"job": "train", "method": "glm", "target": "y", "outcome": "number", "
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("cause", ["terms", "level"])
+@pytest.mark.parametrize("cause", ["terms", "level", "weights"])
 def test_two_regressions_may_not_differ_by_people_whom_a_fit_would_pass_through(tmp_path, cause):
-    frames = measured(2) if cause == "terms" else measured(12, columns=1)
+    frames = measured(12, columns=1) if cause == "level" else measured(2)
     for place, frame in enumerate(frames if cause == "level" else ()):
         frame["ward"] = np.where(frame.index >= 50, "rare", "usual")
         frame.loc[0, "ward"] = "usual" if place else "rare"
+    keys = {"weight": "extra", "recode": "extra:=2"} if cause == "weights" else {}
+    frames = [frame.assign(extra=frame["extra"] * 0 + 1) for frame in frames] if keys else frames
     network = Network(tmp_path, frames)
     network.run(**LINEAR, ignore="extra")
     with recorded() as messages, pytest.raises(BadInput, match="The regressions differ"):
-        network.run(**LINEAR)
+        network.run(**LINEAR, **keys)
     assert not are_statistics(messages)
 
 
