@@ -48,7 +48,7 @@ def totals(run: Run, published: np.ndarray) -> list[list[Sums]]:
     if run.case.job == "score":  # Its folder has only scores, which the reading of the messages covers.
         return []
     if run.result.model is None:
-        return [_of_table(run)]
+        return [_of_table(run, QUARTILES), _of_table(run, {})]
     if run.case.job == "glm":
         return [[glm.of_estimates(run)]]
     schema, own = run.result.model.schema, run.encoded(run.labelled)
@@ -121,23 +121,26 @@ def _naive_bayes(run: Run) -> np.ndarray:
     return scores
 
 
-def _of_table(run: Run) -> list[Sums]:
+def _of_table(run: Run, quartiles: dict[str, float]) -> list[Sums]:
     """Each published figure is a sum over one outcome's rows, with the error of its rounding."""
     everyone = pd.concat([run.known, run.labelled], ignore_index=True)
     rounding, found = (run.result.cohort.rounded_to**2 - 1) / 12, []
+    decimals = {
+        (cell.group, cell.column): cell.decimals for cell in run.result.cohort.cells if cell.statistic == "mean"
+    }
     for (outcome, name), own in _figures(run).items():
         column, entries = everyone[name], []
         for (level, statistic), value in own.items():
             if statistic in ("count", "missing"):
                 holds = _is_level(column, level) if level else column.isna() == (statistic == "missing")
                 entries.append((holds, value, rounding))
-            elif statistic in QUARTILES and ("", "count") in own.index:
-                share, rows = QUARTILES[statistic], own["", "count"]
+            elif statistic in quartiles and ("", "count") in own.index:
+                share, rows = quartiles[statistic], own["", "count"]
                 below = (column < value) + (column == value) / 2 - share * column.notna()
                 entries.append((below, 0, rounding + 1 + (rows * (column == value).mean()) ** 2 / 12))
             elif statistic == "sd" and value and {("", "mean"), ("", "count")} <= set(own.index):
                 scaled, rows = (column - own["", "mean"]) / value, own["", "count"]
-                error = (rows * _last_digit(value) / value) ** 2 / 12
+                error = (rows * _last_digit(value, decimals.get((str(outcome), name))) / value) ** 2 / 12
                 entries += [(scaled.fillna(0), 0, error), ((scaled**2 - 1).fillna(0), -1, 4 * error)]
         features, values, noise = (np.array(each, float) for each in zip(*entries, strict=True))
         of_own = features[:, len(run.known) :] @ (run.labelled[TARGET] == outcome)
@@ -145,5 +148,5 @@ def _of_table(run: Run) -> list[Sums]:
     return found
 
 
-def _last_digit(value: float) -> float:
-    return 10.0 ** -len(f"{value:.10f}".rstrip("0").partition(".")[2])
+def _last_digit(value: float, decimals: int | None) -> float:
+    return 10.0 ** -(len(f"{value:.10f}".rstrip("0").partition(".")[2]) if decimals is None else decimals)

@@ -7,12 +7,10 @@ import logging
 import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -25,7 +23,6 @@ from benchmarks.disclosure.wire import recorded
 from hedgerow.engines.embedded import run_as_deployed
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange import blinding, masks
-from hedgerow.jobs.describe import figures
 from hedgerow.jobs.results import RunResult
 from hedgerow.models.glm.imputed import ImputedRegression
 from hedgerow.node.keyring import Keyring
@@ -232,19 +229,6 @@ def refusal(study: Study, defended: bool) -> Read:
     return Read(int(held != not_held), 1)
 
 
-def hidden_count(study: Study, defended: bool) -> Read:
-    """Find the rows behind a mean beside a hidden count of missing cells. The defence is the rounding and the noise."""
-    rows = study.rows[["age", "thalach", "trestbps", TARGET]].dropna().reset_index(drop=True)
-    names = rows.columns[:-1]
-    rows[names] = rows[names].mask(np.eye(len(rows), len(names), dtype=bool))
-    with nullcontext() if defended else patch.object(figures, "rounded", lambda own, _: own):
-        (result,) = _runs(rows, {"require-noise": defended}, {"job": "describe", "perturb": defended})
-    means = {cell.column: cell.value for cell in result.cohort.cells if cell.statistic == "mean"}
-    sizes = np.arange(len(rows) - 60, len(rows) + 60)  # so many that a rounded mean fits several
-    solved = [sizes[np.abs(sizes * means[name] - np.rint(sizes * means[name])) < 1e-5].tolist() for name in names]
-    return Read(solved.count([len(rows) - 1]), len(names))
-
-
 PROBES: dict[str, Callable[[Study, bool], Read]] = {
     "Rows matched to the Gram matrix": partial(made_up_rows, "Gram matrix"),
     "Rows matched to the gradients": partial(made_up_rows, "gradients"),
@@ -255,7 +239,6 @@ PROBES: dict[str, Callable[[Study, bool], Read]] = {
     "One person's cell, from a derived column": derived_cell,
     "Outcomes of a dozen people, from a derived column": derived_outcomes,
     "Values that a refusal tells of": refusal,
-    "Hidden counts, from a mean's digits": hidden_count,
 }
 
 

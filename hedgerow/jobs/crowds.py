@@ -34,12 +34,9 @@ def are_spread(site: Site, crowd: Crowd, tag: str, size: int, own: Callable[[], 
     return count_reached(site, tag, lambda: crowd.capped(own(), site.count), limits, bundles, "counts", most) > 0
 
 
-def are_few(site: Site, crowd: Crowd, own: Callable[[], Integers], size: int | None = None) -> Booleans:
-    """Say which sets of people hold somebody who is not hidden, in up to four rounds. An empty set passes.
-
-    `own` gives this site's people in each set. Without a `size`, it is called on every replay to find their number.
-    """
-    is_spread = are_spread(site, crowd, "whether people are enough", len(own()) if size is None else size, own)
+def are_few(site: Site, crowd: Crowd, own: Callable[[], Integers], size: int) -> Booleans:
+    """Say which sets of people hold somebody who is not hidden, in up to four rounds. An empty set passes."""
+    is_spread = are_spread(site, crowd, "whether people are enough", size, own)
     if is_spread.all():
         return ~is_spread
     return site.anywhere("people who are too few", lambda: crowd.is_thin(own()) & ~is_spread)

@@ -578,7 +578,10 @@ class _Comparison:
         return is_in_own_table
 
     def judge_curves(self, subgroups: Mapping[str, tuple[Integers, int]], follow_ups: Sequence[str]) -> None:
-        """Stop the run if a few people make a subgroup. Everyone's counts less the others' would give their times."""
+        """Stop the run if a few people make a subgroup. Everyone's counts less the others' would give their times.
+
+        `describe` asks again once the values are named. But it is remembered by then, so a mended run would be stopped.
+        """
         columns = self.site.once(columns_with_tiny_subgroups, self.site, self.crowd, self.table, subgroups, follow_ups)
         if columns:
             risk = (

@@ -73,13 +73,8 @@ SOLVED = {
 }
 
 
-WIDE_TABLE = pytest.mark.xfail(
-    reason="the published means of 30 columns give 8 of 18 people elsewhere, and half a digit more gives another"
-)
-
-
 @pytest.mark.extended
-@pytest.mark.parametrize("job", [pytest.param(job, marks=[WIDE_TABLE] * (job == "describe")) for job in SOLVED])
+@pytest.mark.parametrize("job", SOLVED)
 def test_each_reading_gives_outcomes_for_certain_only_without_the_noise(job):
     bare, defended = (audit(made_up(120, 30), Case("", job, defended=each), [0]) for each in (False, True))
     for reading in SOLVED[job]:

@@ -6,7 +6,7 @@ import pytest
 from hedgerow.data.expressions import derivations
 from hedgerow.data.packing import could_pack
 from hedgerow.federation.pending import pending_text
-from tests.node.test_memory import GUARDED, PICKS_OUT, SINGLES_OUT, Network, clinics
+from tests.node.test_memory import GUARDED, PICKS_OUT, SINGLES_OUT, Network, clinics, with_a_common_age
 
 pytestmark = pytest.mark.privacy
 
@@ -119,7 +119,7 @@ def test_a_second_run_with_a_nearly_equal_expression_is_stopped(tmp_path):
     ids=["criterion", "source"],
 )
 def test_other_runs_that_differ_by_her_are_stopped(tmp_path, runs):
-    network = Network(tmp_path)
+    network = Network(tmp_path, with_a_common_age())
     assert network.verdict(**runs[0]) == "passed"
     assert SINGLES_OUT in network.verdict(**runs[1])
 

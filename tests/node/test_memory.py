@@ -51,6 +51,13 @@ def clinics(sites=3):
     return frames
 
 
+def with_a_common_age():
+    """Enough people are 21, even without the first site's, for a rule to name that age."""
+    frames = clinics()
+    frames[1].loc[75:, "age"] = 21
+    return frames
+
+
 def with_a_code():
     """One cholesterol is 999, which a first run may declare missing."""
     frames = clinics()
@@ -118,7 +125,7 @@ class Network:
 )
 @pytest.mark.extended
 def test_the_run_that_completes_a_difference_of_one_person_is_stopped(tmp_path, runs):
-    network = Network(tmp_path)
+    network = Network(tmp_path, with_a_common_age())
     *earlier, last = (network.verdict(**keys) for keys in runs)
     assert set(earlier) == {"passed"} and SINGLES_OUT in last
 

@@ -194,7 +194,7 @@ def test_criteria_may_not_keep_just_one_person_at_each_other_site(tmp_path):
 def measured(count, columns=6):
     """The first `count` people at each site have no `extra`, and everyone has some measurements."""
     rng = np.random.default_rng(0)
-    frames = [pd.DataFrame(rng.normal(size=(80, columns + 2)).round(2)).add_prefix("x") for _ in range(3)]
+    frames = [pd.DataFrame(rng.normal(size=(80, columns + 2)).round(6)).add_prefix("x") for _ in range(3)]
     for frame in frames:
         frame.columns = [*frame.columns[:-2], "y", "extra"]
         frame.loc[: count - 1, "extra"] = np.nan
