@@ -200,7 +200,7 @@ class Booster:
 
         leaf_weights = np.maximum(weights.sum(axis=1) / shared, 0)
         by_node = np.concatenate([np.zeros(len(steps)), splits.weights.ravel(), np.zeros(new)])
-        by_node[asked.leaves], by_node[trees.roots] = leaf_weights * plan.searched, np.inf
+        by_node[asked.leaves], by_node[trees.roots] = leaf_weights * self.plan.searched, np.inf
         large = leaves[by_node[leaves] > max(limits.weight, 2 * least_weight(noises.cells))]
         question = Question(
             number,

@@ -21,7 +21,7 @@ ROUNDS, FEWEST_ROUNDS, LABELS_FOR_A_ROUND, LABELS_FOR_A_USUAL_ROUND = 48, 12, 30
 LIFE = 8  # the rounds in which a tree's leaves move. It can gain a level in all but the last.
 SMALL_TABLE = 1000  # informative labels, such as those outside the commonest class
 MOST_OUTPUTS_PLANTED = 160  # trees planted in a round, times the numbers in a cell, which bounds a message
-USUALLY_LEARNED = 0.6  # a fit learns from at least this share of the labels, since some are held out
+USUALLY_LEARNED, MOST_LEARNED = 0.6, 0.9  # the shares of the labels that a fit learns from, since some are held out
 MOST_SEARCHED = 150_000  # rows that choose the splits. All rows decide the leaves' values.
 
 # What a tree tries in a round: so many leaves, and so many cells of a column among them.
@@ -116,7 +116,8 @@ class Plan:
 
     def among(self, people: float) -> "Plan":
         """Size it for the people that it learns from. With groups or copies, they are far fewer than the labels."""
-        return replace(self, informative=max(self.informative * min(people / (USUALLY_LEARNED * self.labels), 1), 1))
+        share = 1 if people >= USUALLY_LEARNED * self.labels else people / (MOST_LEARNED * self.labels)
+        return replace(self, labels=max(round(share * self.labels), 1), informative=max(share * self.informative, 1))
 
     @property
     def searched(self) -> float:
