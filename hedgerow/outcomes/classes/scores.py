@@ -235,7 +235,10 @@ class ClassScorer(Scorer):
             "mean_probability": plain(np.clip(means["probability"].value, 0, 1)),
         }
         if totals.tables:
-            found["calibration_error"] = plain(tables.calibration_gap(self._by_group(totals)) / self.survey.rows)
+            sums = self._by_group(totals)
+            # The bins' centres only approximate the probabilities, whose mean is known.
+            sums[1] *= np.clip(means["probability"].value, 0, 1) * sums[0].sum() / max(sums[1].sum(), tally.SMALLEST)
+            found["calibration_error"] = plain(tables.calibration_gap(sums) / self.survey.rows)
             scored["auc_within_sites"] = self._auc_within_sites(totals)
         return found | intervals.with_intervals(scored)
 
