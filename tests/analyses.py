@@ -39,7 +39,9 @@ def write_study(folder, names):
 
 
 def options(keys):
-    return [f"--set={key}={json.dumps(value) if isinstance(value, list) else value}" for key, value in keys.items()]
+    flags = [f"--{key}={keys[key]}" for key in ("target", "score") if key in keys]
+    others = {key: json.dumps(value) if isinstance(value, list) else value for key, value in keys.items()}
+    return [*flags, *(f"--set={key}={value}" for key, value in others.items() if key not in ("target", "score"))]
 
 
 def assert_same_results(folder, expected):

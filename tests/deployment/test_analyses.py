@@ -25,6 +25,8 @@ def network(tmp_path_factory):
 @pytest.mark.parametrize("name", ANALYSES)
 def test_real_sites_give_the_results_of_the_same_sites_in_one_process(network, name):
     command, keys = ANALYSES[name]
+    for site in network.sites:  # the comparison with an earlier run would take more rounds
+        (network.work(site) / "memory.sqlite").unlink(missing_ok=True)
     run = network.hub.hedgerow(command, "--federation", "hub", "--out", name, *options(keys)).says("to approve")
     for site in network.sites:
         approvals = Approvals(network.work(site))
