@@ -337,8 +337,8 @@ def _large_values(
     return [np.flatnonzero(crowd.is_reached(counts, noise)) for counts in site.sum(release, own_counts)]
 
 
-def _has_levels(table: Table, name: str) -> bool:
-    return len(np.unique(hashes_of(table.whole()[name]))) <= MOST_CODES + 1
+def _has_levels(table: Table, name: str, most: int = MOST_CODES) -> bool:
+    return bool(np.count_nonzero(np.unique(hashes_of(table.whole()[name]))) <= most)
 
 
 def _criteria_of_levels(site: Site, table: Table, is_compared: bool) -> list[int]:
@@ -507,7 +507,8 @@ class _Comparison:
 
         def among_levels() -> bool:
             def rows(name: str) -> Booleans:
-                return self.rows & table.filled(name) & (table[name].dtype.kind == "O" or _has_levels(table, name))
+                has_terms = table[name].dtype.kind == "O" or _has_levels(table, name, most=2)  # one for each level
+                return self.rows & table.filled(name) & has_terms
 
             large = site.once(_large_values, site, table, names, self.crowd, rows) if names else []
             levels = [(name, level) for name, own in zip(names, large, strict=True) for level in own]
