@@ -65,7 +65,7 @@ def test_many_events_give_fifty_steps_and_an_exact_median():
     curve = curves_of(np.arange(1, 1002), horizon=333)[0]["curves"]["all"]
     assert 48 <= len(curve["steps"]) <= 50
     assert curve["median_between"] == [501, 501]
-    assert curve["at_horizon"]["survival"] == pytest.approx(1 - 333 / 1001)
+    assert curve["at_horizon"]["survival"] == round(1 - 333 / 1001, 4)
 
 
 @pytest.mark.slow
@@ -103,7 +103,7 @@ def test_the_unit_of_time_changes_no_value(unit):
     curve = curves_of(unit * np.arange(1, 31), np.arange(30) % 2 == 0)[0]["curves"]["all"]
     for step in curve["steps"]:
         at_risk = np.arange(30, 30 - int(step["time"] / unit + 1e-6), -2)
-        assert step["survival"] == pytest.approx(np.prod(1 - 1 / at_risk))
+        assert step["survival"] == pytest.approx(np.prod(1 - 1 / at_risk), abs=5.01e-4)
     assert curve["events"] == 15 and len(curve["steps"]) >= 4
 
 
@@ -159,4 +159,16 @@ def test_a_censored_row_and_an_event_that_share_a_cell_keep_their_order(gap):
     nobody = frame[:3].assign(time=np.nan, died=np.nan)
     entry = described([frame[:7], nobody, frame[7:]], **KEYS, horizon=140).metrics["survival"]["time"]
     last_two = 1 / 3 if gap < 0 else 3 / 8
-    assert entry["curves"]["all"]["at_horizon"]["survival"] == pytest.approx(4 / 14 * last_two)
+    assert entry["curves"]["all"]["at_horizon"]["survival"] == round(4 / 14 * last_two, 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", ["many powers of ten", "hours and years"])
+def test_skewed_times_give_the_curves_of_lifelines(shape):
+    random = np.random.default_rng(0)
+    early_or_late = np.where(random.random(300) < 0.3, random.exponential(0.1, 300), random.uniform(1000, 3650, 300))
+    times = early_or_late if shape == "hours and years" else random.lognormal(0, 4, 300)
+    frame = pd.DataFrame({"time": times, "died": random.integers(0, 3, 300).clip(max=1), "arm": np.arange(300) % 2})
+    found = survival.compare(frame.assign(site=0), KEYS | {"site-column": "site"}, "arm")
+    assert found.survival_error < 0.002 + 10.0 ** -found.entry["decimals"] / 2
+    assert all(found.medians_hold) and found.log_rank_error < 0.05

@@ -16,6 +16,7 @@ from tests.support import shares, site_configs
 
 pytestmark = pytest.mark.filterwarnings("ignore::pandas.errors.Pandas4Warning")  # raised within lifelines
 KEYS = {"target": "time", "event": "died"}
+ROUNDING = 5.0001e-4  # half of a curve's last decimal
 
 
 @pytest.mark.parametrize(
@@ -28,8 +29,8 @@ KEYS = {"target": "time", "event": "died"}
 def test_every_point_is_that_of_the_pooled_rows(design):
     found = designs.compare(design, seed=7)
     is_weighted = "weight" in designs.DESIGNS[design]
-    assert found.rounds <= 16 and found.points > 40 and found.estimate_error < (0.005 if is_weighted else 1e-9)
-    assert found.interval_error < (0.03 if is_weighted else 0.002 if "entry" in designs.DESIGNS[design] else 1e-9)
+    assert found.rounds <= 16 and found.points > 40 and found.estimate_error < (0.005 if is_weighted else ROUNDING)
+    assert found.interval_error < (0.03 if is_weighted else 0.002 if "entry" in designs.DESIGNS[design] else ROUNDING)
 
 
 @pytest.mark.slow

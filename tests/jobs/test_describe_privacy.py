@@ -200,13 +200,14 @@ def test_no_site_reads_the_status_or_the_subgroup_of_somebody_whose_time_it_know
 
 
 @pytest.mark.slow
-def test_two_deployed_sites_count_a_follow_up_only_once_they_approve_that(tmp_path):
-    frame = pd.DataFrame({"days": np.arange(1, 91), "died": np.resize([0, 1, 1], 90)})
-    keys = {"job": "describe", "target": "days", "event": "died"}
-    sites = site_configs(tmp_path, [frame[::2], frame[1::2]], base={"require-approval": False, "min-sites": 2})
-    with recorded() as messages, pytest.raises(BadInput, match="With two sites, one could read"):
+@pytest.mark.parametrize(("count", "horizon", "risk"), [(2, 30, "With two sites"), (3, 30.5, "is no round time")])
+def test_two_sites_and_a_horizon_at_somebodys_time_each_need_approval(tmp_path, count, horizon, risk):
+    frame = pd.DataFrame({"days": np.arange(1, 91) + 0.5, "died": np.resize([0, 1, 1], 90)})
+    keys = {"job": "describe", "target": "days", "event": "died", "horizon": horizon}
+    sites = site_configs(tmp_path, shares(frame, count), base={"require-approval": False, "min-sites": 2})
+    with recorded() as messages, pytest.raises(BadInput, match=risk):
         run_as_deployed(sites, keys | {"out": str(tmp_path / "first")})
-    assert not any("of the curves" in each.tag for each in messages.exchanges)
+    assert not messages.tagged("totals of the curves, covered")
     for site in sites:
         list(answer(site.parent, Approvals(site.parent / "work").pending()[0].id, approved=True))
     curves = run_as_deployed(sites, keys | {"out": str(tmp_path / "second")}).metrics["survival"]["days"]["curves"]

@@ -36,8 +36,8 @@ MOST_STEPS = 50  # more would not show in a figure
 WIDEST_FALL = 0.1  # beyond this, the height of one step is no fair account of the curve before the next
 _ROUNDING = 1e-9  # of a product of fractions that is exactly a half
 
-_DECIMALS, _WEIGHTED_DECIMALS = 10, 3  # of survival, unless they could give a hidden count
-_LARGE_STUDY = 1000  # rows, from which one moves a curve by less than its third decimal
+_DECIMALS = 3  # of survival. Many more would give the number at risk at each event of a step.
+_LARGE_STUDY = 1000  # rows, from which one moves a curve by less than that, so that it has a decimal more
 _FEWEST_CELLS, _MOST_CELLS, _CELLS_OF_ALL_CURVES = 1000, 10_000, 80_000
 _BYTES_OF_A_STEP, _BYTES_OF_A_TEST = 200, 200
 
@@ -129,9 +129,9 @@ class _Drawing:
         units, floor = np.array([each.units for each in totals]), Floor(self.table.least)
         early, events = units[1:, 1, EVENTS], units[1:, -1, EVENTS]
         implied = units[:, -1, COMPETING], units[1:, -1, :ENTRIES].sum(axis=1), early, events - early
-        decimals = _WEIGHTED_DECIMALS if self.lines.are_weighted else _DECIMALS
-        if not Publication.of(floor, *implied).is_exact:
-            decimals = 2 if totals[0].rows[-1, :ENTRIES].sum() < _LARGE_STUDY else 3
+        is_large = bool(units[0, -1, :ENTRIES].sum() >= _LARGE_STUDY)
+        decimals = _DECIMALS + is_large - (not Publication.of(floor, *implied).is_exact)
+        decimals = min(decimals, _DECIMALS) if self.lines.are_weighted else decimals
         return Publication.of(floor, *implied, noisy=not self.table.is_exact), decimals
 
     def _curves(self, told: Callable[[], list[SlotTotals]]) -> Json:
@@ -255,7 +255,7 @@ def log_rank(excess: Floats, variance: Floats, decimals: int) -> Json | None:
     if not is_free.any():
         return None
     exact, freedom = float(((excess @ axes)[is_free] ** 2 / sizes[is_free]).sum()), int(is_free.sum())
-    statistic = round(exact, max(decimals, decimals_for(exact) + 1))
+    statistic = round(exact, max(decimals, decimals_for(exact) + 2))
     return {"chi_squared": statistic, "degrees_of_freedom": freedom, "p_value": float(chdtrc(freedom, statistic))}
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from hedgerow.counting import times
 from hedgerow.counting.numbers import decimals_from, longer_than
-from hedgerow.counting.times import EVENTS, OwnTimes
+from hedgerow.counting.times import CENSORED, EVENTS, OwnTimes
 from hedgerow.data.rows import refuse_rows
 from hedgerow.data.table import Table
 from hedgerow.disclosure.differences import Crowd
@@ -26,7 +26,7 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.roles import is_exposed
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.crowds import are_spread
-from hedgerow.jobs.describe.time_grid import ROUGH_TIMES, CurveGrid, Landmarks
+from hedgerow.jobs.describe.time_grid import ROUGH_TIMES, CurveGrid, Landmarks, is_round
 from hedgerow.jobs.describe.variables import Variable
 from hedgerow.jobs.earlier_runs import Memory, stop_unless_approved
 from hedgerow.outcomes.regression import require_labels
@@ -54,6 +54,7 @@ class SlotTotals:
     ----------
     rows, units
         The rows of each kind, and what they count for the floor, as (before the horizon, by it, in all; kinds).
+        The first of the three has only events.
     at_risk, units_at_risk
         The same of those at risk at each tick, and last at the horizon.
     """
@@ -136,10 +137,8 @@ class CurveCounter:
         """
         divisions = [(f"a rare value of --by {each.name!r}", each.slots) for each in by]
         divisions += [("a --competing event", 1)] * bool(self.table.settings.competing)
-        if is_exposed(self.site):
-            risk = f"With two sites, one could read the other's follow-up in {self.name!r} from the curves' counts."
-            flags = np.ones(1, bool)
-            stop_unless_approved(self.site, memory, "two sites", lambda: flags, lambda _: (risk, "Add a third site."))
+        if risk := self._risk_of_options():
+            stop_unless_approved(self.site, memory, "risks of the curves", lambda: np.ones(1, bool), lambda _: risk)
             return
         if not divisions:
             return
@@ -171,6 +170,8 @@ class CurveCounter:
         marks = []
         for time in (before, grid.horizon, np.inf):
             marks += [(kinds == kind) & (ends <= time) for kind in range(ENTRIES)] + [(entries > 0) & (entries <= time)]
+        for kind in (CENSORED, ENTRIES):  # Their difference from those by the horizon could be one person.
+            marks[kind] = np.zeros(len(ends), bool)
         followed = [(ends >= time) & ((entries < time) | (entries == 0)) for time in (*grid.ticks, grid.horizon)]
         units = [shares[own].sum() for own in marks + followed]
         if self.own.groups is not None and self.table.settings.entry:  # A person counts whole, in whichever piece.
@@ -217,6 +218,17 @@ class CurveCounter:
     @property
     def _fewest(self) -> int:
         return fewest_shown(Floor(self.table.settings.min_category_count), 0)
+
+    def _risk_of_options(self) -> tuple[str, str] | None:
+        """A risk that needs no count to be seen, and a way out."""
+        horizon = self.table.settings.horizon
+        if is_exposed(self.site):
+            risk = f"With two sites, one could read the other's follow-up in {self.name!r} from the curves' counts."
+            return risk, "Add a third site."
+        if horizon and not is_round(horizon):
+            risk = f"--horizon {horizon:g} is no round time, and the curves would give the status of whoever has it."
+            return risk, "Choose one with two digits, or a whole number of half years."
+        return None
 
     def _find_landmarks(self) -> Integers:
         """The places of the `Landmarks` among the rough times. That of `followed` is -1 if the units are too few."""

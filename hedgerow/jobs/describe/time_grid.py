@@ -13,6 +13,7 @@ from hedgerow.storage.records import Floats, record
 ROUGH_TIMES = np.array([0, *(float(f"{digits}e{power}") for power in range(-5, 15) for digits in range(10, 100))])
 _ROUND_TIMES = np.array([float(f"{factor}e{power}") for power in range(-12, 17) for factor in (1, 2, 5)])
 _FINEST = 15  # places down that list from a time to the width of its cells, which leaves six digits
+_HALF_YEAR = 365.25 / 2
 _MOST_TICKS = 9  # after 0; more would crowd the numbers at risk
 _CHECKS_BETWEEN_TICKS = 10  # a curve is drawn up to the last of these that the floor's number of its rows reach
 
@@ -71,7 +72,7 @@ class CurveGrid:
 def curve_grid(marks: Landmarks, resolution: float, horizon: float | None, most_cells: int) -> CurveGrid:
     """Lay out a follow-up whose times are multiples of the `resolution`, unless that is 0.
 
-    The cells end with the last event or the horizon. They are even up to the median time, and then widen with the time.
+    The cells end with the last event or the horizon. They widen with the time, and more slowly so before the median.
 
     >>> grid = curve_grid(Landmarks(250, 960, 12, 730, 890), 1, None, 10_000)
     >>> len(grid.edges), grid.is_exact, grid.horizon, grid.ticks.tolist()
@@ -80,10 +81,12 @@ def curve_grid(marks: Landmarks, resolution: float, horizon: float | None, most_
     ticks = _ticks(max(marks.followed, marks.no_event_left, horizon or 0) or 1.0, resolution)
     horizon = _usual_horizon(marks, ticks) if horizon is None else horizon
     end = max(marks.no_event_left, horizon)
-    first, last = np.searchsorted(_ROUND_TIMES, [max(min(marks.median, end), end / 1000, ROUGH_TIMES[1]), end])
-    bounds = np.append(0, _ROUND_TIMES[first : max(last, first) + 1]).clip(max=end)
+    early = max(min(marks.enough_events, marks.median, end), resolution, ROUGH_TIMES[1])
+    first, middle, last = np.searchsorted(_ROUND_TIMES, [early, max(min(marks.median, end), early), max(end, early)])
+    places = np.arange(first, last + 1)
+    bounds = np.append(0, _ROUND_TIMES[places]).clip(max=end)
     for coarser in count():
-        widths = _ROUND_TIMES[first - _FINEST + coarser :][: len(bounds) - 1].clip(min=resolution)
+        widths = _ROUND_TIMES[places + (middle - places).clip(0) // 3 - _FINEST + coarser].clip(min=resolution)
         if (np.diff(bounds) / widths).sum() <= most_cells:
             break
     stretches = [
@@ -93,6 +96,17 @@ def curve_grid(marks: Landmarks, resolution: float, horizon: float | None, most_
     edges = np.union1d(np.concatenate(stretches), [0, horizon, end])
     are_exact = np.diff(edges, prepend=0) <= resolution * 1.5  # with a margin for rounding
     return CurveGrid(edges, np.where(are_exact, edges, np.append(0, edges[:-1])), horizon, ticks)
+
+
+def is_round(time: float) -> bool:
+    """Say whether a time has two digits, or is so many half years in days or in weeks.
+
+    >>> [is_round(time) for time in (14, 0.5, 360, 182, 365, 1826, 104, 361, 12.3)]
+    [True, True, True, True, True, True, True, False, False]
+    """
+    halves = round(time / _HALF_YEAR)
+    is_in_days = halves > 0 and halves * 182.5 - 1 < time < halves * _HALF_YEAR + 1
+    return bool(np.isclose(time, ROUGH_TIMES, atol=0).any()) or is_in_days or time % 26 == 0
 
 
 def _ticks(end: float, resolution: float) -> Floats:
