@@ -8,6 +8,7 @@ named value, those with a value that is too rare to name, and those with none.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -133,29 +134,43 @@ class CurveCounter:
     def stop_for_a_few(self, by: Sequence[Variable], memory: Memory, crowd: Crowd) -> None:
         """Stop a deployed run in which a site could read somebody's follow-up, in four rounds.
 
-        The referee has each slot's totals, so no slot and no competing event may be a few people's.
+        The referee has each slot's totals, so no slot and no competing event may be a few people's. And the curves
+        say whether an event fell on the horizon, so that must be a round time.
         """
-        divisions = [(f"a rare value of --by {each.name!r}", each.slots) for each in by]
-        divisions += [("a --competing event", 1)] * bool(self.table.settings.competing)
-        if risk := self._risk_of_options():
-            stop_unless_approved(self.site, memory, "risks of the curves", lambda: np.ones(1, bool), lambda _: risk)
+        site, settings = self.site, self.table.settings
+        if is_exposed(site):
+            risk = f"With two sites, one could read the other's follow-up in {self.name!r} from the curves' counts."
+            stop_unless_approved(
+                site, memory, "two sites", lambda: np.ones(1, bool), lambda _: (risk, "Add a third site.")
+            )
             return
-        if not divisions:
-            return
-        causes, sizes = zip(*divisions, strict=True)
+        causes = [f"a rare value of --by {each.name!r}" for each in by for _ in range(each.slots)] + [
+            "a --competing event"
+        ]
+        is_odd = bool(settings.horizon) and not is_round(settings.horizon or 0)
 
         def own() -> Integers:
-            slots = [each.slots_of(self.table)[self.own.known] for each in by] + [(self.kinds == COMPETING) - 1]
-            return np.concatenate([count_units(*each, self.own.groups) for each in zip(slots, sizes, strict=False)])
+            slots = [(each.slots_of(self.table)[self.own.known], each.slots) for each in by]
+            slots.append(((self.kinds == COMPETING) - 1, 1))
+            return np.concatenate([count_units(*each, self.own.groups) for each in slots])
 
-        def describe(are_few: Booleans) -> tuple[str, str]:
-            held = " or ".join(dict.fromkeys(np.repeat(causes, sizes)[are_few].tolist()))
-            risk = f"A few people have {held}, and a site could read their status from the curves' counts."
-            return risk, "Join rare values to others with --recode."
+        def describe(flags: Booleans) -> tuple[str, str]:
+            risks, ways_out = [], []
+            if held := " or ".join(dict.fromkeys(compress(causes, flags))):
+                risks.append(f"A few people have {held}, and a site could read their status from the curves' counts.")
+                ways_out.append("Join rare values to others with --recode.")
+            if is_odd:
+                risks.append(f"--horizon {settings.horizon:g} is no round time, so it could ask for somebody's status.")
+                ways_out.append("Choose a horizon with two digits, or a number of half years.")
+            return " ".join(risks), " ".join(ways_out)
 
-        is_spread = are_spread(self.site, crowd, "sizes of the curves", sum(sizes), own)
+        is_spread = are_spread(site, crowd, "sizes of the curves", len(causes), own)
         stop_unless_approved(
-            self.site, memory, "curves of a few people", lambda: crowd.is_thin(own()) & ~is_spread, describe
+            site,
+            memory,
+            "curves of a few people",
+            lambda: np.append(crowd.is_thin(own()) & ~is_spread, is_odd),
+            describe,
         )
 
     def slots(self, by: Sequence[Variable]) -> list[Booleans]:
@@ -218,17 +233,6 @@ class CurveCounter:
     @property
     def _fewest(self) -> int:
         return fewest_shown(Floor(self.table.settings.min_category_count), 0)
-
-    def _risk_of_options(self) -> tuple[str, str] | None:
-        """A risk that needs no count to be seen, and a way out."""
-        horizon = self.table.settings.horizon
-        if is_exposed(self.site):
-            risk = f"With two sites, one could read the other's follow-up in {self.name!r} from the curves' counts."
-            return risk, "Add a third site."
-        if horizon and not is_round(horizon):
-            risk = f"--horizon {horizon:g} is no round time, and the curves would give the status of whoever has it."
-            return risk, "Choose one with two digits, or a whole number of half years."
-        return None
 
     def _find_landmarks(self) -> Integers:
         """The places of the `Landmarks` among the rough times. That of `followed` is -1 if the units are too few."""
