@@ -159,22 +159,6 @@ class Convoy:
 
         return self.at(model.site.loop(model.design.name, step, start, steps, shared=True).states)
 
-    def levelled(self) -> "Convoy":
-        """Draw the folds' intercepts towards their mean, and so each baseline's, as far as the model leaves doubt.
-
-        A fold that holds out more than its share of a class has learned that the class is rarer, and gives it lower
-        scores in all those rows. That lowers the AUC of the pooled folds, most of all if the
-        scores spread little. A sharp model's intercept belongs with its other weights, and hardly moves.
-        """
-        states, doubt = [fit.state for fit in self.fits], self.fits[0].state.doubt
-        weights = np.array([state.weights[:, -1] for state in states[1:]]).reshape(-1, self.folds, len(states[0].trial))
-        levels = np.concatenate(weights + doubt * (weights.mean(axis=1, keepdims=True) - weights))
-        moved = (
-            replace(state, weights=np.column_stack([state.weights[:, :-1], level]))
-            for state, level in zip(states[1:], levels, strict=True)
-        )
-        return self.at([states[0], *moved])
-
 
 def start_convoys(sources: Sequence[Source], trainings: Sequence[Sequence[Booleans]], steps: int) -> list[Convoy]:
     """Agree each design's covariance and take every fit's first step, in two rounds.

@@ -112,14 +112,12 @@ def test_a_baseline_sums_its_sizes_with_the_noise_of_a_fit_by_itself(step):
         np.testing.assert_allclose(noise, Regression.totals(regression, state).size_noise)
 
 
-@pytest.mark.parametrize("leaves_sites_out", [False, True])
-def test_a_fold_that_holds_out_most_events_keeps_its_level_unless_it_is_a_site(leaves_sites_out):
+def test_a_fold_does_not_learn_how_many_events_it_holds_out():
     frame = rare_events(240, 0)
     frame["y"] = 1 * (np.random.default_rng(0).random(240) < np.resize([0.6, 0.1, 0.1], 240))
     task, settings = task_from(frame, baselines=False)
-    predictors = fitted(task, settings.model_copy(update={"leave_site_out": leaves_sites_out}))
-    first, *others = (each.predict(task.schema, task.rows)[0][:, 1].mean() for each in predictors[1:])
-    assert (first < 0.5 * min(others)) if leaves_sites_out else (first > 0.75 * max(others))
+    first, *others = (each.predict(task.schema, task.rows)[0][:, 1].mean() for each in fitted(task, settings)[1:])
+    assert first < 0.5 * min(others)
 
 
 @pytest.mark.slow

@@ -24,7 +24,6 @@ from hedgerow.models.rvfl.inputs import inputs_of
 from hedgerow.models.rvfl.plan import FIRST_STEPS, MOST_FACTORS, Plan, code_count
 from hedgerow.models.rvfl.predictor import Blend, BlendPredictor, Network
 from hedgerow.models.rvfl.settings import RVFLSettings
-from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
 from hedgerow.regression.features import Design
 from hedgerow.regression.following import Convoy, Source, start_convoys
@@ -95,8 +94,6 @@ def fit_with_baselines(
         partial(descended, first, plan.steps - first_steps),
         *(partial(_tuned, plan, number, *own, _fits(first, number)) for number, own in enumerate(tunable)),
     )
-    if kind_of(schema).has_levels and not settings.leave_site_out:  # a new site's classes are truly unknown
-        last = [convoy.levelled() for convoy in last]
 
     def finish(number: int) -> Predictor:
         fitted = tuned[number] or FittedNetwork(tunable[number][0], False, [(fit, fit) for fit in _fits(last, number)])
