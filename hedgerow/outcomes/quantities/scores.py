@@ -274,12 +274,14 @@ def _both(model: Mapping[str, float], rival: Mapping[str, float]) -> float:
 def _r2_interval(r2: float, squares: Estimate, labels: Estimate) -> Interval | None:
     """Give R squared's interval from that of the unexplained share, which is a ratio of two mean squares.
 
-    Their sampling errors cancel as far as the model explains nothing.
+    Their sampling errors cancel as far as the model explains nothing, and as far as they are of one size.
     """
     if not math.isfinite(r2) or labels.value <= 0 or squares.value <= 0:
         return None
     relative = [each.times(1 / each.value) for each in (squares, labels)]
-    variance = sum(each.variance for each in relative) * min(max(abs(r2), _LEAST_EXPLAINED), 1)
+    correlation = 1 - min(max(abs(r2), _LEAST_EXPLAINED), 1)
+    of_squares, of_labels = (max(each.variance, 0) for each in relative)
+    variance = of_squares + of_labels - 2 * correlation * math.sqrt(of_squares * of_labels)
     ratio = Estimate(0, variance, squares.units, math.hypot(*(each.noise for each in relative)))
     ends = intervals.symmetric_interval(replace(ratio, furthest=intervals.WIDEST_LOG_MARGIN))  # of its logarithm
     return ends and (1 - math.exp(ends[1]) * (1 - r2), 1 - math.exp(ends[0]) * (1 - r2))
