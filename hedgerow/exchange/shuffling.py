@@ -2,12 +2,13 @@
 
 A cell has a *key* and some *values*. The left and the right site of `roles.py` shuffle each table's cells, and add a
 random pad to each value, modulo a prime. They also send the pad times the key. So the referee can take the pad off
-wherever the key is not 0, and reads nothing of any other cell. A cell's position after the shuffle is its *place*.
+wherever the key is not 0, and reads no value of any other cell. A cell's position after the shuffle is its *place*.
 
 A cell may have two further kinds of total, which the referee never reads as they are:
 
 - A *moment* is the sum of some measure over the rows that the key, or a value, counts. Every row's measure is shifted
-  by one random number for the cell, so only the differences between the mean measures are left.
+  by one random number for the cell, so only the differences between the mean measures are left. A moment of no rows
+  stays 0, so the referee can also count the cells that hold any.
 - A *hidden* total gets a secret number added. The referee can have its weighted sum over the cells, and no more.
 """
 
