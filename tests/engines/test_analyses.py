@@ -16,4 +16,5 @@ def test_flower_gives_the_results_of_the_embedded_engine(name, tmp_path):
     (command, keys), files = ANALYSES[name], list(write_study(tmp_path, ["east", "north", "south"]).values())
     words = [command, *files, *options(keys), "--engine", "flower", "--out", tmp_path / "run"]
     subprocess.run([sys.executable, "-m", "hedgerow", *words], check=True, timeout=900)
-    assert_same_results(tmp_path / "run", run_job(files, keys | {"job": command}).metrics)
+    keys = keys | {"job": command, "perturb": command != "evaluate"}  # which scores one's own files without noise
+    assert_same_results(tmp_path / "run", run_job(files, keys).metrics)

@@ -232,9 +232,7 @@ def arrays_of(term):
 def test_a_real_table_agrees_with_mice_on_the_pooled_rows(shared_data):
     found = against_pooled(shared_data, imputations=50)
     own, other = found["Hedgerow"], found["normal draws"]
-    # The two pooled fits impute by other models, and differ from each other by over half a standard error.
-    pooled, margin = found.xs("estimate", axis=1, level=1).drop(columns="Hedgerow"), 0.4 * other["std_error"]
-    assert own["estimate"].between(pooled.min(axis=1) - margin, pooled.max(axis=1) + margin).all()
+    assert ((own["estimate"] - other["estimate"]).abs() < 0.4 * other["std_error"]).all()
     assert own["std_error"].to_numpy() == pytest.approx(other["std_error"], rel=0.2)
 
 
