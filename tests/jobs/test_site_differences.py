@@ -58,10 +58,10 @@ def test_one_rule_is_offered_for_a_code_that_many_columns_hold():
     assert "one rule will do: --missing -1." in " ".join(warnings_for(sites(1, "a", **coded)))
 
 
-def test_two_spellings_are_told_once_for_all_the_sites():
+def test_two_spellings_are_told_once_of_the_site_with_the_rarer_one():
     frames = {name: own.assign(sex=["female", "male"] * 60) for name, own in sites(3).items()}
     found = " ".join(warnings_for(frames | {"c": frames["c"].assign(sex=["F", "M"] * 60)}))
-    assert "at 3 sites taken together ('f', 'female'; 'm', 'male')." in found
+    assert "at site 'c' ('f', 'female'; 'm', 'male')." in found
 
 
 def test_a_shift_shows_although_the_last_code_is_under_the_floor():

@@ -51,8 +51,8 @@ def mean(result, column):
 
 
 def as_printed(values):
-    """The mean as a table prints it: to one decimal, or to none if it and the standard deviation reach 100."""
-    return pytest.approx(round(values.mean(), 0 if min(values.mean(), values.std()) >= 100 else 1))
+    """The mean as a table prints it: to one decimal, or to none if the standard deviation reaches 100."""
+    return pytest.approx(round(values.mean(), 0 if values.std() >= 100 else 1))
 
 
 def pooled(frames):

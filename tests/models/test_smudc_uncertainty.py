@@ -66,7 +66,7 @@ def test_a_doubtful_row_gets_a_doubtful_answer(stated):
 
 def test_a_missing_category_is_inferred_from_the_other_cells():
     frame = patients().assign(north=lambda own: (own["ward"] == "north") + np.linspace(0, 0.01, len(own)))
-    model = train([frame], KEYS).model
+    model = train([frame], KEYS | {"perturb": False}).model
     rows = frame[frame["ward"] == "north"]
     lost, unknown = (np.abs(chances(model, rows.assign(ward=ward)) - chances(model, rows)) for ward in (None, "west"))
     assert lost.mean() < 0.6 * unknown.mean()
