@@ -281,6 +281,22 @@ class Imputer:
             fitted = equation.fitted(design, labels, shares, chains.fits[number].drawn[batch])
             return np.asarray(fitted.scores + shifts[number] / np.sqrt(fitted.precisions))
 
+        def redrawn(missing: Booleans, number: int, scores: Floats, slopes: Floats) -> Floats:
+            """Draw a site's intercept again, from its observed cells and from the outcomes of its `missing` ones.
+
+            Imputed cells would hold it where it began, which at a site with few values is anywhere. Unless the outcome
+            has the site's intercept too, that error would draw the column's effect towards none.
+            """
+            place, level, equation = self._equations[number]
+            labels, shares = self._labels(place, level, rows, batch, cycles=0)  # when only the observed cells count
+            own = chains.fits[number].drawn[batch]
+            loss, of_missing = equation.loss(scores, labels, own), self.sample.shares[missing]
+            intercepts = (scores - equation.scores(design, own) - equation.offsets)[:, 0]
+            gradients = intercepts + (loss.gradient * shares).sum(axis=1) - slopes @ of_missing
+            precisions = 1 + (loss.curvature * shares).sum(axis=1) + slopes**2 @ of_missing
+            steps = (gradients / precisions).clip(-LONGEST_STEP, LONGEST_STEP)
+            return np.asarray(scores - steps[:, None] + shifts[number] / np.sqrt(precisions)[:, None])
+
         levels = scores_of(-1) - outcome.scores(design, drawn)  # the offsets, and what the site adds
         # An outcome far from its mean counts for less in its equation's variance, and so must say less of its row.
         loss = outcome.loss(levels + outcome.scores(design, drawn), self._outcomes, drawn)
@@ -288,8 +304,8 @@ class Imputer:
 
         def draw(place: int, gap: Gap, missing: Booleans) -> Floats:
             own = [number for number, (of_gap, _, _) in enumerate(self._equations) if of_gap == place]
-            predicted, tiled = [scores_of(number)[:, missing] for number in own], np.tile(missing, len(drawn))
-            hashes = hash_array((salts[place] ^ self.identities[missing]).ravel()).reshape(predicted[0].shape)
+            scores, tiled = np.array([*map(scores_of, own)]), np.tile(missing, len(drawn))
+            hashes = hash_array((salts[place] ^ self.identities[missing]).ravel()).reshape(len(drawn), -1)
             offsets, choices = (((hashes >> np.uint64(bits) & np.uint64(2**32 - 1)) + 0.5) / 2**32 for bits in (0, 32))
 
             def design_at(cells: Floats | float) -> Floats:
@@ -302,19 +318,24 @@ class Imputer:
             def loss_at(scores: Floats) -> Loss:
                 return outcome.loss(scores, self._outcomes[missing], drawn).weighted(trusts[:, missing])
 
-            values, _ = self._levels[place]
-            if len(values):
-                candidates = values[:, None, None]
-                logs = (
-                    np.array([np.zeros_like(offsets), *predicted]) - loss_at(np.array([*map(scores_at, values)])).value
-                )
-            else:
+            def weighed(predicted: Floats) -> tuple[Floats, Floats, Floats]:
+                """The candidates, their log chances, and each outcome's log-likelihood's slope by those scores."""
+                values, _ = self._levels[place]
+                if len(values):
+                    priors = np.array([np.zeros_like(offsets), *predicted])
+                    logs = priors - loss_at(np.array([*map(scores_at, values)])).value
+                    return values[:, None, None], logs, (softmax(logs, axis=0) - softmax(priors, axis=0))[1:]
                 column, variances = self.schema.numeric[gap.place], np.exp(chains.fits[own[0]].drawn[batch, -1:])
                 start = scores_at(column.centre)
                 slopes = scores_at(column.centre + column.scale) - start
                 steps = math.inf if outcome.family.is_least_squares else LONGEST_STEP
                 candidates, logs = lattice(predicted[0], variances, start, slopes, loss_at, steps, offsets)
-                candidates = column.centre + column.scale * candidates
+                means = (candidates * softmax(logs, axis=0)).sum(axis=0)
+                return column.centre + column.scale * candidates, logs, (means - predicted) / variances
+
+            if self.has_site_intercepts and not self.sample.stratified:
+                scores = np.array([*map(partial(redrawn, missing), own, scores, weighed(scores[..., missing])[2])])
+            candidates, logs, _ = weighed(scores[..., missing])
             chosen = (np.cumsum(softmax(logs, axis=0), axis=0)[:-1] < choices).sum(axis=0)
             cells = np.take_along_axis(np.broadcast_to(candidates, logs.shape), chosen[None], axis=0)[0]
             design[:, missing] = design_at(cells)

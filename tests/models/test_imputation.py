@@ -129,6 +129,19 @@ def test_a_strong_effect_is_not_drawn_towards_none(outcome):
     assert found["estimate"] == pytest.approx(1, abs=3 * found["complete_std_error"])
 
 
+@pytest.mark.slow
+def test_a_site_without_any_value_does_not_weaken_an_effect_under_one_intercept():
+    rng, rows = np.random.default_rng(0), 1200
+    frame = pd.DataFrame({"site": rng.integers(3, size=rows), "severity": rng.normal(size=rows)})
+    frame["y"] = 0.3 * frame["severity"] + rng.normal(size=rows)
+    frame["severity"] = frame["severity"].mask(frame["site"] == 2)
+    keys = BY_SITE | {"outcome": "number", "site-effects": "none", "impute": 10}
+    found = coefficient_table(run_job([frame], keys).metrics).set_index("term").loc["severity"]
+    complete = sm.OLS.from_formula("y ~ severity", frame).fit()
+    assert found["estimate"] == pytest.approx(complete.params["severity"], abs=0.7 * complete.bse["severity"])
+    assert found["std_error"] == pytest.approx(complete.bse["severity"], rel=0.2)
+
+
 def test_a_number_is_drawn_from_its_equation_times_its_outcomes_likelihood():
     offsets, labels, grid = (np.arange(200) + 0.5) / 200, np.array([0.0, 3, 400]), np.linspace(-8, 8, 16001)
     for label in labels:
