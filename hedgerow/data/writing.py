@@ -36,7 +36,7 @@ def write_csv(
         Path(path),
         partial(_lines, separator=separator, harmless=_CALLS_NOTHING if keeps_signs else _HARMLESS),
     )
-    draft = path.parent / f".{os.getpid()}.{path.name}"  # ends as the path does, which tells the compression
+    draft = path.parent / f".{os.getpid()}.{path.name.lower()}"  # its ending tells the compression, in lower case only
     try:
         make_folder(path.parent)
         try:

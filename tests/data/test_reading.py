@@ -205,6 +205,11 @@ def test_formulas_are_written_as_text_and_numbers_as_they_are(tmp_path):
     assert written == ["'=name", *(f"'{cell}" for cell in risky), *harmless, "a\r=1"]
 
 
+def test_a_name_in_capitals_is_compressed_as_it_says(tmp_path):
+    write_csv(pd.DataFrame({"a": [1]}), path := tmp_path / "OUT.CSV.GZ")
+    assert gzip.decompress(path.read_bytes()) == b"a\n1\n"
+
+
 def test_a_failed_write_leaves_the_old_file_and_no_draft(saved, tmp_path):
     def parts():
         yield pd.DataFrame({"a": [1]})
