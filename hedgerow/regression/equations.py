@@ -138,12 +138,12 @@ class Equation:
             return Fitted(scores, precisions + np.inf)
         for _ in range(_MOST_STEPS):
             loss = self.loss(scores + intercepts, labels, drawn)
-            if self.family.may_be_overdispersed:  # or one wild count would move every row
+            if self._has_variance:  # or one wild number or count would move every row
                 loss = loss.weighted(within(np.sqrt(self.surprises(loss, drawn)), LONGEST_GRADIENT))
             precisions = (loss.curvature * shares).sum(axis=1, keepdims=True) + 1
             step = ((loss.gradient * shares).sum(axis=1, keepdims=True) + intercepts) / precisions
             intercepts -= step if self.family.is_least_squares else step.clip(-LONGEST_STEP, LONGEST_STEP)
-            if self.family.is_least_squares or (step**2 * precisions).max() < 0.1:
+            if (step**2 * precisions).max() < 0.1:
                 break
         return Fitted(scores + intercepts, precisions)
 

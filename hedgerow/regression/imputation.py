@@ -27,7 +27,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.numerics.newton import Loss
 from hedgerow.numerics.sums import triangle_of
 from hedgerow.outcomes.families import Binomial, Family, Normal, Poisson, Sample
-from hedgerow.regression.design import Term, design_matrix
+from hedgerow.regression.design import Factor, Term, design_matrix
 from hedgerow.regression.equations import CYCLES, FIRST_CYCLES, LONGEST_GRADIENT, LONGEST_STEP, Equation, EquationFit
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
@@ -235,8 +235,7 @@ class Imputer:
         gap, (values, _) = self.gaps[place], self._levels[place]
         cells = gap.cells(rows).reshape(chains.stop - chains.start, len(self.rows))
         if not level:
-            column = self.schema.numeric[gap.place]
-            return ((cells - column.centre) / column.scale).clip(-self.wild, self.wild), shares
+            return Factor(gap.place).values(self.schema, rows, False, self.wild).reshape(cells.shape), shares
         if not gap.is_category:
             cells = np.where(np.abs(cells - values[0]) < np.abs(cells - values[1]), values[0], values[1])
         return 1.0 * (cells == values[level]), shares * ((cells == values[0]) | (cells == values[level]))

@@ -132,6 +132,18 @@ def test_nor_does_it_in_an_evaluation(tmp_path, kind):
     assert moved_too_far(kind, keys | {"job": "evaluate", "model": str(tmp_path / "model")}) == {}
 
 
+@pytest.mark.extended
+@pytest.mark.parametrize("kind", ["classes", "number", "survival"])
+def test_nor_does_it_move_the_equations_that_impute_its_column(kind):
+    tables = (
+        [frame.assign(dose=frame["dose"].mask(frame.index % 3 == 1)) for frame in frames]
+        for frames in with_and_without_an_extreme_row(kind)
+    )
+    moved = changes(*tables, {"target": "y", "method": "glm", "impute": 3, "folds": 0} | KEYS.get(kind, {}))
+    for tag in ("imputation gradients", "imputation curvatures", "imputations' differences"):
+        assert 0 < max(each.max() for each in moved[tag]) <= LONGEST_GRADIENT**2, tag
+
+
 # A site's own models learn from all its rows, so the baselines would move the other people's terms too.
 TRAIN = {"job": "train", "target": "y", "method": "boosting", "folds": 2, "baselines": False, "by": "ward"}
 
