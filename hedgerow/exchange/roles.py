@@ -2,7 +2,7 @@
 
 The first three sites are the *left*, the *right* and the *referee*. The left and the right site each hold one *half* of
 every total, and share a seed that no other site can read. They disguise their halves by that seed, and send them so
-that only the referee can add them up. Each step is a sum. `comparisons.py` and `shuffling.py` are built from them.
+that only the referee can add them up. Each step is a sum. `comparisons.py` and `arithmetic.py` are built from them.
 
 Any two of the three could together read the totals. In a network of one or two, the last site has several roles.
 """
@@ -71,7 +71,7 @@ class Roles:
         """Add up `size` terms of every site, into halves."""
 
         def pad(role: Role) -> Integers:
-            return small_numbers(self._secret, f"{step} {role.name}", _SEED_WORDS + size)
+            return as_covers(random_words(self._secret, f"{step} {role.name}", _SEED_WORDS + size))
 
         def own() -> Integers:
             pads = [pad(role) for role in (Role.LEFT, Role.RIGHT) if self.has(role)]
@@ -87,7 +87,7 @@ class Roles:
         """
 
         def cover() -> Integers:
-            return small_numbers(self._secret, step, size)
+            return as_covers(random_words(self._secret, step, size))
 
         release = Release(f"{self.tag}, {step}", kind, exact=f"one site reads {holds}")
         total = self.site.sum(release, lambda: terms() + cover() if self.has(Role.REFEREE) else terms())
@@ -123,7 +123,15 @@ def small_numbers(seed: Integers, purpose: str, count: int) -> Integers:
     return (random_words(seed, purpose, count) >> np.uint64(64 - _SECRET_BITS)).astype(np.int64)
 
 
+def as_covers(words: Words) -> Integers:
+    """Make secret numbers to hide totals by. They are rarely near an end of their range, where a total would show."""
+    spare = np.uint64(64 - _SECRET_BITS)
+    high_bits = (words << np.uint64(_SECRET_BITS)) >> spare
+    return (((words >> spare) + high_bits) >> np.uint64(1)).astype(np.int64)
+
+
 def _draw_secret(site: Site, tag: str) -> Integers:
     if site.perturbation is None:
         return np.zeros(_SEED_WORDS, np.int64)
-    return np.asarray(site.perturbation.fresh((_SEED_WORDS,), f"{tag} at {site.index}") * 2.0**_SECRET_BITS, np.int64)
+    place = site.index if site.count > 1 else int(Role.RIGHT)  # so a simulation's seed is the same for any number
+    return np.asarray(site.perturbation.fresh((_SEED_WORDS,), f"{tag} at {place}") * 2.0**_SECRET_BITS, np.int64)

@@ -1,199 +1,214 @@
-"""Let the referee read some cells of a few tables of totals, without learning which cells they are.
+"""Let the referee work on some cells of a few tables in halves, without learning which cells they are.
 
-A cell has a *key* and some *values*. The left and the right site of `roles.py` shuffle each table's cells, and add a
-random pad to each value, modulo a prime. They also send the pad times the key. So the referee can take the pad off
-wherever the key is not 0, and reads no value of any other cell. A cell's position after the shuffle is its *place*.
+Each cell has a whole number as its *key*. The left and the right site of `arithmetic.py` shuffle each table's cells. A
+cell's position after the shuffle is its *place*. They cover all that they send of a cell by a random *lock*, and send
+the lock times the key, modulo a prime. So the referee can *open* the cells whose key is not 0, and reads nothing of the
+others. It answers for every cell, so the two do not learn which are open.
 
-A cell may have two further kinds of total, which the referee never reads as they are:
-
-- A *moment* is the sum of some measure over the rows that the key, or a value, counts. Every row's measure is shifted
-  by one random number for the cell, so only the differences between the mean measures are left. A moment of no rows
-  stays 0, so the referee can also count the cells that hold any.
-- A *hidden* total gets a secret number added. The referee can have its weighted sum over the cells, and no more.
+A number can be sent as a *factor*, which is multiplied by a random number of its own first. The referee takes powers
+or logarithms of the factors, and the other two take the multipliers off the halves of those. A multiplier lies between
+1/400 and 400. That leaves a rough size, so a factor should be a total whose rough size is no secret.
 """
 
+import hashlib
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, cached_property, partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from hedgerow.exchange.roles import PRIME, Halves, Lazy, Role, Roles, Words, random_words, small_numbers
-from hedgerow.storage.records import Floats, Integers
+from hedgerow.exchange.arithmetic import Arithmetic, Half, Long, Reading, Secret, Shape, Span, plus, residues, times
+from hedgerow.exchange.roles import PRIME, Lazy, Role, as_covers
+from hedgerow.storage.records import AnyArray, Floats, Integers
 
-_PAIR = Role.LEFT, Role.RIGHT
-_HALF_WORD, _LOW_HALF = np.uint64(32), np.uint64(2**32 - 1)
-_SUM_BITS = 61  # of a weighted sum in fixed point
+MULTIPLIER_BITS = 9
+LOG_OF_ZERO = -60.0
+_LOCK_WORDS = 2
+_SQUARINGS, _SERIES = 8, [1 / math.factorial(power) for power in range(12, -1, -1)]
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The shape of some tables. Their totals are laid out as (key and values and moments and hidden, tables, cells).
+class Factors:
+    """Some factors of each cell, along the first axis.
 
     Attributes
     ----------
+    read
+        Gives the referee those of the open cells.
+    masks
+        Gives the left or the right site the logarithms of their multipliers.
+    shape
+        The axes between the first and those of the cells.
+    """
+
+    read: Reading
+    masks: Callable[[Role], Floats]
+    shape: Shape
+
+    def __add__(self, other: "Factors") -> "Factors":
+        return Factors(
+            lambda: np.concatenate([self.read(), other.read()]),
+            lambda role: np.concatenate([self.masks(role), other.masks(role)]),
+            self.shape,
+        )
+
+
+class Shuffled:
+    """One site's part in some shuffled tables. Each exchange takes one round.
+
+    A half has the axes (..., tables, cells). In what the referee reads and answers, one axis of all the tables' open
+    cells stands for those two. A `shape` gives the axes before them.
+
+    Parameters
+    ----------
+    arithmetic, name
+        The computation, and what tells these tables from its others.
     tables, cells
         The number of tables, and of the cells in each.
-    values, moments, hidden
-        How many of each a cell has. The first moment is of the key's rows, and the others are of the first values'.
     """
 
-    tables: int
-    cells: int
-    values: int
-    moments: int = 0
-    hidden: int = 0
+    def __init__(self, arithmetic: Arithmetic, name: str, tables: int, cells: int) -> None:
+        self.arithmetic, self.name, self.tables, self.cells = arithmetic, name, tables, cells
+        self._keys_and_locks: Lazy
+        self._order = cache(self._draw_order)
 
-    def shape(self, totals_of_a_value: int) -> tuple[int, int, int]:
-        """Give the shape of the totals, in which a value is one, or of what is sent for them, in which it is two."""
-        return 1 + totals_of_a_value * self.values + self.moments + self.hidden, self.tables, self.cells
+    def send_keys(self, keys: Half) -> None:
+        """Send the keys, which are under `PRIME`. That must be done by the time the referee reads anything."""
 
+        def words(role: Role) -> Integers:
+            own = residues(keys(role)).ravel()[self._order(role)]
+            return np.vstack([own, own * self._locks(role) % PRIME])
 
-@dataclass(frozen=True)
-class Cells:
-    """What the referee reads of one table: the cells whose key is not 0, in the order of their `places`.
+        shape = 1 + _LOCK_WORDS, self.tables * self.cells
+        sent = self.arithmetic.show_residues(f"{self.name}, keys", "some counts, and not their times", words, shape)
+        self._keys_and_locks = cache(sent)
 
-    Attributes
-    ----------
-    places, keys, values
-        Their places, their keys, and their values as (values, cells).
-    leads
-        For each moment but the first, the mean measure of the key's rows less that of the value's, or 0 without any.
-    """
+    @cached_property
+    def places(self) -> Integers:
+        """The places of the open cells, at the referee. They are numbered on from one table to the next."""
+        return np.flatnonzero(self._keys_and_locks()[0])
 
-    places: Integers
-    keys: Integers
-    values: Integers
-    leads: Floats
+    @property
+    def keys(self) -> Integers:
+        """The keys of those cells."""
+        return np.asarray(self._keys_and_locks()[0, self.places])
 
+    def cells_at(self, role: Role, places: Sequence[int]) -> Integers:
+        """Give the left or the right site the cells at some places, numbered in the same way."""
+        return np.asarray(self._order(role)[list(places)])
 
-@dataclass(frozen=True)
-class Shuffled:
-    """One site's part in some shuffled tables. Make it with `of`."""
+    def show(self, step: str, holds: str, half: Half, shape: Shape, span: Span) -> Reading:
+        """Let the referee read some numbers of the open cells. `holds` says what they show, for the ledger."""
+        step, size = f"{self.name}, {step}", self.tables * self.cells
 
-    roles: Roles
-    layout: Layout
-    _halves: Halves
-    _words: Lazy
+        def shuffled(role: Role) -> Long:
+            return np.asarray(half(role).reshape(*shape, size)[..., self._order(role)])
 
-    @staticmethod
-    def of(roles: Roles, layout: Layout, terms: Lazy) -> "Shuffled":
-        """Add up the sites' terms and pass them to the referee, in two rounds. Keys and values are under `PRIME`."""
-        halves = roles.split("in halves", lambda: terms().ravel(), int(np.prod(layout.shape(1))))
-        size = int(np.prod(layout.shape(2)))
-        own = roles.terms({role: partial(_disguised, layout, halves, role) for role in _PAIR}, size)
-        words = roles.tell_referee("shuffled", "counts", "some counts, and not their times", own, size)
-        return Shuffled(roles, layout, halves, words)
+        def covers() -> Integers:
+            return _covers(self._locks(Role.LEFT), np.arange(size), step, (span.pieces, *shape))
 
-    def read(self) -> list[Cells]:
-        """Give each table's cells. Only the referee can."""
-        layout, found = self.layout, []
-        for words in self._words().reshape(layout.shape(2)).swapaxes(0, 1):
-            places = np.flatnonzero(words[0] % PRIME)
-            (keys,), padded, carriers, moments, _ = _parts(words[:, places] % PRIME, layout, 2)
-            inverses = np.array([pow(key, -1, PRIME) for key in keys.tolist()], np.int64)
-            values = (padded - carriers * inverses) % PRIME
-            counts = values[: max(layout.moments - 1, 0)]
-            crossed = (moments[:1].sum(axis=0) * counts - moments[1:] * keys + PRIME // 2) % PRIME - PRIME // 2
-            found.append(Cells(places, keys, values, crossed / np.maximum(keys * counts, 1)))
-        return found
+        pieces = self.arithmetic.send(step, holds, Secret(shuffled, (*shape, size), span), covers)
+        return cache(partial(self.read, step, pieces, span))
 
-    def cells_at(self, places: Sequence[Sequence[int]]) -> list[list[int]]:
-        """Tell every site which cell lies at some places of each table. It takes one round."""
+    def read(self, step: str, pieces: Lazy, span: Span) -> Floats:
+        """Open what `show` has sent."""
+        inverses = np.array([pow(key, -1, PRIME) for key in self.keys.tolist()], np.int64)
+        locks, covered = self._keys_and_locks()[1:, self.places] * inverses % PRIME, pieces()[..., self.places]
+        return span.read(covered - _covers(locks, self.places, step, covered.shape[:-1]))
 
-        def own() -> Integers:
-            order = _order(self.layout, self._halves.seed(Role.LEFT))
-            return np.concatenate([cells[list(wanted)] for cells, wanted in zip(order, places, strict=True)])
+    def multipliers(self, role: Role, step: str, shape: Shape) -> Floats:
+        """Draw multipliers for every cell, at the left or the right site."""
+        return _exp(self._masks(role, step, shape))
 
-        sizes = [len(wanted) for wanted in places]
-        cells = self.roles.announce("the cells", Role.LEFT, own, sum(sizes))
-        return [own.tolist() for own in np.split(cells, np.cumsum(sizes)[:-1])]
+    def factors(self, step: str, half: Half, shape: Shape, span: Span) -> Factors:
+        """Send some numbers as factors."""
 
-    def weighted_sums(self, weights: Callable[[], tuple[Floats, float]]) -> Callable[[], tuple[Floats, Floats]]:
-        """Let the referee sum the hidden totals of a single table, and the products of each two. It takes two rounds.
+        def multiplied(role: Role) -> Long:
+            return times(half(role), self.multipliers(role, step, shape))
 
-        The referee has each total plus a secret number. Its sums of those are off by terms that are linear in what it
-        knows, and whose coefficients the other two know. So it splits what it knows into halves, and they add those.
+        read = self.show(step, "totals times random numbers", multiplied, shape, span.widened(MULTIPLIER_BITS))
+        return Factors(read, lambda role: self._masks(role, step, shape), shape[1:])
 
-        Parameters
-        ----------
-        weights
-            Gives the referee's weights by place, for the totals and for their products, and a bound on every sum.
+    def exponentials(self, step: str, half: Half, shape: Shape, span: Span) -> Factors:
+        """Send the numbers that have these logarithms as factors."""
 
-        Returns
-        -------
-        callable
-            Gives the referee both sums, as (hidden,) and (hidden, hidden).
+        def masked(role: Role) -> Long:
+            return plus(half(role), role, self._masks(role, step, shape))
+
+        read = self.show(step, "totals times random numbers", masked, shape, span)
+        return Factors(lambda: np.exp(read()), lambda role: self._masks(role, step, shape), shape[1:])
+
+    def powers(self, step: str, factors: Factors, exponents: ArrayLike, span: Span, weights: Reading | None) -> Half:
+        """Give halves of some products of the factors' powers, each times the referee's weight for its cell.
+
+        `exponents` has a row for each product. A product is 0 in a cell that is not open, or if a factor in it is 0.
         """
-        layout, roles = self.layout, self.roles
+        table = np.array(exponents)
 
-        def blurred() -> Words:
-            return self._words().reshape(-1, layout.cells)[-layout.hidden :].view(np.uint64)
+        def own() -> Floats:
+            return np.asarray(np.nan_to_num(np.exp(_log_products(table, factors))) * (weights() if weights else 1))
 
-        def scale() -> float:
-            return 2.0**_SUM_BITS / weights()[1]
+        wide = span.widened(MULTIPLIER_BITS * int(np.abs(table).sum(axis=1).max()))
+        half = self._share(step, own, (len(table), *factors.shape), wide)
+        return cache(lambda role: times(half(role), _exp(-np.tensordot(table, factors.masks(role), 1))))
 
-        def known() -> Words:
-            first, second = np.rint(weights()[0] * scale()).astype(np.uint64)
-            return np.vstack([first, second, second * blurred()])
+    def logarithms(self, step: str, factors: Factors, exponents: ArrayLike, span: Span, weights: Reading) -> Half:
+        """Do the same for the logarithms of such products, with weights of 0 or 1. That of 0 is about `LOG_OF_ZERO`."""
+        table = np.array(exponents)
 
-        size = 2 * (2 + layout.hidden) * layout.cells
-        halves = roles.split("weights in halves", roles.terms({Role.REFEREE: lambda: _in_pieces(known())}, size), size)
+        def own() -> Floats:
+            return np.asarray(np.nan_to_num(_log_products(table, factors), nan=LOG_OF_ZERO) * weights())
 
-        def excess(role: Role) -> Integers:
-            own, secrets = _joined(halves.of(role)).reshape(-1, layout.cells), _secrets(layout, self._halves.seed(role))
-            own, secrets = own if role is Role.LEFT else -own, secrets.reshape(-1, layout.cells).view(np.uint64)
-            crossed = own[2:] @ secrets.T
-            return _in_pieces(np.vstack([secrets @ own[0], crossed + crossed.T - (own[1] * secrets) @ secrets.T]))
+        half, of_weights = self.arithmetic.roles.site.together(
+            lambda: self._share(step, own, (len(table), *factors.shape), span),
+            lambda: self._share(f"{step}, weights", weights, factors.shape, Span(1)),
+        )
+        return cache(lambda role: half(role) - times(of_weights(role), np.tensordot(table, factors.masks(role), 1)))
 
-        size = 2 * (1 + layout.hidden) * layout.hidden
-        terms = roles.terms({role: partial(excess, role) for role in _PAIR}, size)
-        excesses = roles.tell_referee("weighted", "counts", "what a published test follows from", terms, size)
+    def _share(self, step: str, numbers: Reading, shape: Shape, span: Span) -> Half:
+        size = self.tables * self.cells
 
-        def sums() -> tuple[Floats, Floats]:
-            totals = np.delete(known(), 1, axis=0) @ blurred().T - _joined(excesses()).reshape(-1, layout.hidden)
-            found = totals.view(np.int64) / scale()
-            return found[0], found[1:]
+        def pieces() -> Integers:
+            found = np.zeros((span.pieces, *shape, size), np.int64)
+            found[..., self.places] = span.write(numbers())
+            return found
 
-        return sums
+        half = self.arithmetic.share(f"{self.name}, {step}", pieces, (*shape, size), span)
+        return lambda role: half(role)[..., np.argsort(self._order(role))].reshape(*shape, self.tables, self.cells)
 
+    def _draw_order(self, role: Role) -> Integers:
+        draws = self.arithmetic.draw(role, f"{self.name}, order", (self.tables, self.cells))
+        return (np.argsort(draws, axis=1, kind="stable") + self.cells * np.arange(self.tables)[:, None]).ravel()
 
-def _disguised(layout: Layout, halves: Halves, role: Role) -> Integers:
-    """The left or the right site's term of what the referee reads."""
-    seed, is_left = halves.seed(role), role is Role.LEFT
-    own = halves.of(role).reshape(layout.shape(1)) * (1 if is_left else -1)
-    keys, values, _, moments, hidden = _parts(np.take_along_axis(own, _order(layout, seed)[None], axis=2), layout, 1)
-    keys, values = keys % PRIME, values % PRIME
+    def _locks(self, role: Role) -> Integers:
+        return self.arithmetic.draw(role, f"{self.name}, locks", (_LOCK_WORDS, self.tables * self.cells)) % PRIME
 
-    def draw(purpose: str, count: int) -> Integers:
-        return small_numbers(seed, purpose, count * keys.size).reshape(count, *keys.shape[1:]) % PRIME
-
-    pads, counts = draw("pads", layout.values), np.vstack([keys, values])[: layout.moments]
-    words = np.vstack([keys, values + pads * is_left, pads * keys, moments + draw("shifts", 1) * counts])
-    # Without these, the carry in the sum of the two terms would say something of their sizes.
-    words += draw("offsets", len(words)) * (1 if is_left else -1)
-    return np.append(words % PRIME, hidden + _secrets(layout, seed) * is_left)
+    def _masks(self, role: Role, step: str, shape: Shape) -> Floats:
+        """Each is the sum of three draws, so that the least and the greatest, which would show a size, are rare."""
+        draws = self.arithmetic.uniforms(role, f"{self.name}, {step}, masks", (3, *shape, self.tables, self.cells))
+        return np.asarray(2 * draws.sum(axis=0))
 
 
-def _parts(totals: Integers, layout: Layout, totals_of_a_value: int) -> list[Integers]:
-    """The keys, the values, any carriers of their pads, the moments and the hidden totals."""
-    return np.split(totals, np.cumsum([1, layout.values, (totals_of_a_value - 1) * layout.values, layout.moments]))
+def _covers(locks: Integers, places: Integers, step: str, shape: Shape) -> Integers:
+    """Draw secret numbers from each cell's lock, as (*shape, cells)."""
+    seeds = np.ascontiguousarray(np.vstack([locks, places]).T, "<u4").view(f"V{4 * (_LOCK_WORDS + 1)}").ravel()
+    purpose, length = step.encode(), 8 * math.prod(shape)
+    stream = b"".join([hashlib.shake_128(seed + purpose).digest(length) for seed in seeds.tolist()])
+    return np.moveaxis(as_covers(np.frombuffer(stream, "<u8")).reshape(len(places), *shape), 0, -1)
 
 
-def _order(layout: Layout, seed: Integers) -> Integers:
-    return np.argsort(random_words(seed, "order", layout.tables * layout.cells).reshape(layout.tables, -1), axis=1)
+def _log_products(exponents: AnyArray, factors: Factors) -> Floats:
+    """The logarithm of each product, or NaN if a factor in it is not positive."""
+    are_positive = factors.read() > 0
+    logs = np.tensordot(exponents, np.log(np.where(are_positive, factors.read(), 1)), 1)
+    return np.where(np.tensordot(np.abs(exponents), ~are_positive, 1) > 0, np.nan, logs)
 
 
-def _secrets(layout: Layout, seed: Integers) -> Integers:
-    shape = layout.hidden, layout.tables, layout.cells
-    return small_numbers(seed, "hidden", int(np.prod(shape))).reshape(shape)
-
-
-def _in_pieces(words: Words) -> Integers:
-    """Cut words of 64 bits in two, so that secret numbers can hide them."""
-    return np.append(words >> _HALF_WORD, words & _LOW_HALF).astype(np.int64)
-
-
-def _joined(pieces: Integers) -> Words:
-    high, low = pieces.view(np.uint64).reshape(2, -1)
-    return np.asarray((high << _HALF_WORD) + low)
+def _exp(logs: Floats) -> Floats:
+    """The exponential by the basic operations alone, so that it is the same on every processor."""
+    found = np.polyval(_SERIES, logs / 2**_SQUARINGS)
+    for _ in range(_SQUARINGS):
+        found = found * found
+    return np.asarray(found)

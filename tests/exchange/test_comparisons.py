@@ -1,4 +1,4 @@
-"""Secret comparisons and shuffled tables give the right results, and no site's view gives the totals."""
+"""Secret comparisons and arithmetic on halves give the right results, and no site's view gives the totals."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare, kstest, spearmanr
 
+from hedgerow.exchange.arithmetic import Arithmetic, Secret, Span, plus, times
 from hedgerow.exchange.comparisons import LARGEST_GAP, count_reached
 from hedgerow.exchange.perturbation import Perturbation
-from hedgerow.exchange.roles import PRIME, Role, Roles
-from hedgerow.exchange.shuffling import Layout, Shuffled
+from hedgerow.exchange.roles import PRIME, Role
+from hedgerow.exchange.shuffling import Shuffled
 from hedgerow.exchange.site import Site, evaluated
 
 pytestmark = pytest.mark.privacy
@@ -112,45 +113,74 @@ def test_the_referee_reads_the_same_of_any_two_counts_on_one_side_of_a_limit():
     assert all(chisquare((words[:, kind] == 0).sum(axis=0)).pvalue > 0.001 for kind in (2, 3))
 
 
-def shuffled(terms, layout, weights=None):
-    """What the referee reads, the cells at those places, any weighted sums, and the sums that were sent."""
+def computed(terms, work):
+    """What the referee reads of a computation on the totals, and the sums that were sent."""
 
     def job(site):
-        tables = Shuffled.of(Roles.begin(site, "test"), layout, lambda: terms[site.index])
-        is_referee = tables.roles.has(Role.REFEREE)
-        cells = tables.cells_at([range(layout.cells)] * layout.tables)
-        sums = weights is not None and tables.weighted_sums(lambda: (weights[:, cells[0]], 1e7))
-        return is_referee and (tables.read(), cells, sums and sums())
+        arithmetic, half = Arithmetic.begin(site, "test", lambda: terms[site.index], terms.shape[1:])
+        read = work(arithmetic, half)
+        return read() if arithmetic.roles.has(Role.REFEREE) else None
 
     found, sent = at_sites(len(terms), job)
-    return *next(filter(None, found)), sent
+    return found[min(len(terms) - 1, Role.REFEREE)], sent
 
 
 @pytest.mark.parametrize("sites", [1, 2, 3, 5])
-def test_the_referee_reads_the_cells_with_a_key_and_the_weighted_sums(sites):
-    random = np.random.default_rng(0)
-    terms = random.integers(0, 9, (sites, 8, 1, 300))
-    terms[:, 0] *= random.random(300) < 0.3
-    (keys, *values, first, second), hidden = np.split(terms.sum(axis=0)[:, 0], [5])
-    weights = random.random((2, 300))
-    (read,), (cells,), (sums, products), _ = shuffled(terms, Layout(1, 300, values=2, moments=2, hidden=3), weights)
-    at = np.array(cells)[read.places]
-    assert sorted(at) == np.flatnonzero(keys).tolist() and abs(spearmanr(cells, range(300)).statistic) < 0.15
-    assert np.array_equal(read.keys, keys[at]) and np.array_equal(read.values, np.array(values)[:, at])
-    has_both = values[0][at] > 0
-    at = at[has_both]
-    np.testing.assert_allclose(read.leads[0, has_both], first[at] / keys[at] - second[at] / values[0][at], atol=1e-12)
-    np.testing.assert_allclose(sums, hidden @ weights[0])
-    np.testing.assert_allclose(products, hidden * weights[1] @ hidden.T)
+def test_powers_logarithms_and_products_are_those_of_the_open_totals(sites):
+    random, span = np.random.default_rng(0), Span(12, 30)
+    terms = random.integers(1, 9, (sites, 3, 2, 150))
+    terms[:, 0] *= random.random((2, 150)) < 0.3
+    keys, first, second = terms.sum(axis=0)
+
+    def work(arithmetic, half):
+        table = Shuffled(arithmetic, "table", 2, 150)
+        table.send_keys(lambda role: half(role)[0])
+        factors = table.factors("factors", lambda role: half(role)[1:], (2,), span)
+        powers = table.powers("powers", factors, [[2, -1]], span, lambda: table.keys)
+        logs = table.logarithms("logs", factors, [[1, -1]], span, lambda: np.ones(len(table.keys)))
+        of_powers, of_logs = (Secret(lambda role, own=own: own(role)[0], (2, 150), span) for own in (powers, logs))
+        products = Secret(arithmetic.products("products", of_powers, of_logs), (2, 150), span)
+        each, inner = (
+            arithmetic.show("each", "", products),
+            arithmetic.show_inner_products("all", "", products, of_logs),
+        )
+        return lambda: (each(), inner())
+
+    (each, inner), _ = computed(terms, work)
+    logs = np.log(first / second) * (keys > 0)
+    np.testing.assert_allclose(each, keys * first**2 / second * logs, atol=1e-4)
+    np.testing.assert_allclose(inner, each @ logs.T, rtol=1e-7)
+    assert not each[keys == 0].any()
 
 
-def test_the_referee_reads_nothing_of_a_cell_without_a_key_and_no_moment_by_itself():
-    terms = np.zeros((3, 5, 1, 4000), np.int64)
-    terms[0, :, 0] = np.array(
-        [np.arange(4000) % 2, np.full(4000, 1), np.full(4000, 7), np.full(4000, 9), np.ones(4000)]
-    )
-    *_, (_, sent, _) = shuffled(terms, Layout(1, 4000, values=1, moments=2, hidden=1))
-    keys, padded, carriers, moments, _, hidden = (sent[0] + sent[1]).reshape(6, -1) % PRIME
-    assert keys.sum() == 2000 and not carriers[keys == 0].any()
-    for own in (padded[keys == 0], moments[keys == 1], hidden):
-        assert kstest(own / PRIME, "uniform").pvalue > 0.001
+def test_the_referee_reads_a_whole_part_and_nothing_of_its_fraction():
+    terms = np.zeros((3, 2000), np.int64)
+    terms[0] = np.resize([7000, 7001, 7500, 7999], 2000)
+
+    def work(arithmetic, half):
+        return arithmetic.show_floors("floors", lambda role: plus(times(half(role), 0.001), role, 1e-7), 2000)
+
+    floors, (_, sent) = computed(terms, work)
+    tests, answers = ((sent[0] + sent[1]) % PRIME).reshape(2, 2000, -1)
+    assert (floors == 7).all() and ((tests == 0).sum(axis=1) == 1).all()
+    assert all(kstest(own[tests > 0] / PRIME, "uniform").pvalue > 0.001 for own in (tests, answers))
+    # The place of the answer would tell how near the fraction is to 0 or 1.
+    assert all(chisquare((tests[kind::4] == 0).sum(axis=0)).pvalue > 0.001 for kind in range(4))
+
+
+def test_the_referee_reads_open_cells_in_no_order_and_only_a_rough_size_of_a_factor():
+    terms = np.zeros((3, 2, 1, 4000), np.int64)
+    terms[0, :, 0] = np.arange(4000) % 2, np.arange(4000)
+
+    def work(arithmetic, half):
+        table = Shuffled(arithmetic, "table", 1, 4000)
+        table.send_keys(lambda role: half(role)[0])
+        plain = table.show("plain", "", lambda role: half(role)[1], (), Span(12))
+        factors = table.factors("factors", lambda role: half(role)[1], (), Span(12, 30))
+        return lambda: (table.places, plain(), factors.read())
+
+    (places, plain, factors), (_, keys, covered, _) = computed(terms, work)
+    assert sorted(plain) == list(range(1, 4000, 2)) and abs(spearmanr(plain, places).statistic) < 0.1
+    assert 1.9 < np.log(factors / plain).std() < 2.1
+    assert not np.delete((keys[0] + keys[1]).reshape(3, -1) % PRIME, places, axis=1).any()
+    assert kstest(np.delete(covered[0] + covered[1], places) % 2**32 / 2**32, "uniform").pvalue > 0.001

@@ -15,6 +15,7 @@ from tests.jobs.cohorts import described
 
 pytestmark = pytest.mark.filterwarnings("ignore::pandas.errors.Pandas4Warning")  # raised within lifelines
 KEYS = {"target": "time", "event": "died"}
+BLUR = 0.002  # of an interval, which is made from a rounded estimate and a blurred variance
 
 
 def curves_of(times, died=1, **keys):
@@ -33,7 +34,8 @@ def curves_of(times, died=1, **keys):
 def test_every_point_median_and_test_is_that_of_lifelines(seed):
     found = survival.compare(*survival.simulated(seed), "arm")
     digits, counts = 10.0 ** -found.entry["decimals"] / 2, found.entry["rounded_to"]
-    assert max(found.survival_error, found.interval_error) < digits + 1e-4 and found.log_rank_error < 10 * digits + 1e-4
+    assert found.survival_error < digits + 1e-4 and found.log_rank_error < 10 * digits + 1e-4
+    assert found.interval_error < digits + BLUR
     assert all(found.medians_hold) and found.at_risk_error <= counts // 2 and found.overrun < 1e-3
     for curve in found.entry["curves"].values():
         assert len(curve["steps"]) <= 50
@@ -58,7 +60,7 @@ def test_the_log_rank_test_reads_the_subgroups_that_have_no_curve():
     found = survival.compare(frame, KEYS | {"site-column": "site"}, "grade")
     assert found.entry["by"]["grade"]["groups"] == ["0", "1", "2"]
     assert found.log_rank_error < 1e-3 and found.entry["by"]["grade"]["log_rank"]["degrees_of_freedom"] == 3
-    assert max(found.survival_error, found.interval_error) < 0.0051 and all(found.medians_hold)
+    assert found.survival_error < 0.0051 and found.interval_error < 0.005 + BLUR and all(found.medians_hold)
 
 
 def test_many_events_give_fifty_steps_and_an_exact_median():

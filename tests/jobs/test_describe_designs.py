@@ -29,8 +29,8 @@ ROUNDING = 5.0001e-4  # half of a curve's last decimal
 def test_every_point_is_that_of_the_pooled_rows(design):
     found = designs.compare(design, seed=7)
     is_weighted = "weight" in designs.DESIGNS[design]
-    assert found.rounds <= 16 and found.points > 40 and found.estimate_error < (0.005 if is_weighted else ROUNDING)
-    assert found.interval_error < (0.03 if is_weighted else 0.002 if "entry" in designs.DESIGNS[design] else ROUNDING)
+    assert found.rounds <= (18 if "competing" in designs.DESIGNS[design] else 16) and found.points > 40
+    assert found.estimate_error < ROUNDING and found.interval_error < (0.03 if is_weighted else 0.003)
 
 
 @pytest.mark.slow

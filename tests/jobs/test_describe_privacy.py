@@ -12,6 +12,7 @@ from hedgerow.engines.embedded import run_as_deployed
 from hedgerow.errors import BadInput
 from hedgerow.exchange.shuffling import Shuffled
 from hedgerow.federation.pending import answer
+from hedgerow.jobs.describe.life_tables import LifeTables
 from hedgerow.node.approvals import Approvals
 from hedgerow.storage.records import split
 from tests.jobs.cohorts import described, figures, hidden, visits
@@ -185,18 +186,77 @@ def test_no_site_reads_the_status_or_the_subgroup_of_somebody_whose_time_it_know
         frame.loc[9:10, "days"] = np.array([115, 116]) - (known - 9)
         if keys:
             frame = frame.assign(start=5 * (rows % 4), died=frame["died"].astype(int).mask(rows % 6 == 3, 2))
-        with recorded([(Shuffled, "read")]) as messages:
+        with recorded() as messages:
             entry = described(shares(frame), target="days", event="died", by="arm", **keys).metrics["survival"]
         exact = [each.total for each in messages.exchanges if each.release.exact and each.route == "sum"]
         arrays = [own for total in exact for own in split(total, numbers_too=True)[1] if own.size]
         # All the other exact totals are under secret numbers of 50 bits.
         readable = [own.tolist() for own in arrays if np.abs(own).max() < 2**32]
-        tables = [own for call in messages.calls for own in call.result]
-        return entry, readable, [sorted(np.vstack([own.keys, own.values]).T.tolist()) for own in tables]
+        return entry, readable
 
     # In a simulation the shuffle is the same in both runs, so the places of the steps are too.
     spared_of_b, dead_of_a = run(9), run(10)
     assert spared_of_b == dead_of_a and all(spared_of_b)
+
+
+def follow_ups(is_moved, options):
+    """Three events and two censored rows take turns. In the moved table, the first of each have changed places."""
+    rows = np.arange(200)
+    frame = pd.DataFrame({"days": rows + 1, "died": np.resize([1, 0, 1, 0, 1], 200) * (rows < 60)})
+    frame["arm"] = np.where(frame["died"] == 1, "a", np.resize(["a", "b", "b"], 200))
+    frame.loc[[15, 16], "days"] = [17, 16] if is_moved else [16, 17]
+    if "weight" in options:  # and so have the weights of two events
+        frame["w"] = 1.0
+        frame.loc[15 + 2 * is_moved, "w"] = 8
+    if "competing" in options:
+        frame["start"] = 2 * (rows % 4) * (rows > 9)
+        frame.loc[(rows % 5 == 3) & (rows < 60), "died"] = 2
+    return frame
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        *(pytest.param(own, marks=pytest.mark.slow) for own in ({"weight": "w"}, {"entry": "start", "competing": "2"})),
+    ],
+)
+def test_the_third_site_reads_no_number_at_risk_and_no_weight(options):
+    def read(is_moved, seed):
+        """Each kind of number that the third site reads of the cells, in no order."""
+        frame = follow_ups(is_moved, options)
+        with recorded([(Shuffled, "read")]) as messages:
+            described(
+                [frame[start::3] for start in range(3)], target="days", event="died", by="arm", seed=seed, **options
+            )
+        assert {call.site for call in messages.calls} == {2}
+        arrays = [own for call in messages.calls for own in arrays_in(call.result) if own.size]
+        return [np.sort(np.abs(row)) for own in arrays for row in own.reshape(-1, own.shape[-1])]
+
+    def arrays_in(found):
+        return [found] if isinstance(found, np.ndarray) else [own for each in found for own in vars(each).values()]
+
+    def distance(one, other):
+        return np.abs(np.log((one + 1e-9) / (other + 1e-9))).mean()
+
+    # With one seed, the secret numbers are the same. The move must be lost among what other secrets would change.
+    kinds = list(zip(read(False, 0), read(True, 0), read(False, 1), strict=True))
+    assert len(kinds) > 5
+    for own, moved, again in kinds:
+        assert distance(own, moved) <= distance(own, again) / 10
+
+
+def test_the_third_site_reads_the_figures_of_the_steps_alone_and_no_finer_than_they_are_published():
+    with recorded([(LifeTables, "show_points")]) as messages:
+        frame = follow_ups(False, {})
+        entry = described(shares(frame), target="days", event="died", use="arm").metrics["survival"]["days"]
+    steps = pd.DataFrame(entry["curves"]["all"]["steps"])
+    points = pd.DataFrame([call.result for call in messages.calls if call.site == 2 and call.result][-1]())
+    at_risk = [201.0 - frame["days"][(frame["died"] == 1) & (frame["days"] <= time)] for time in steps["time"]]
+    survival = np.array([(1 - 1 / own).prod() for own in at_risk])
+    np.testing.assert_allclose(points["fall"], (np.floor(2000 * (1 - survival) + 1e-6) + 0.5) / 2000)
+    errors = points["variance"] / survival**2 / [(1 / own / (own - 1)).sum() for own in at_risk] - 1
+    assert 0.003 < errors.std() and errors.abs().max() <= 0.01
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ Start with `job.py`, and then `describe_cohort` in `table.py`.
 - `counts.py`, `moments.py` and `quartiles.py` each find one kind of figure, by secret comparisons.
   `searches.py` narrows a range by those, and `weights.py` has what sampling weights add.
 - `figures.py` writes them as they are published, and `by_site.py` gives each site's own.
-- `follow_up.py` counts the times in the cells of `time_grid.py`, and `event_tables.py` shows one site their order.
-  There `curves.py` draws the curves, with `life_tables.py`.
+- `follow_up.py` surveys the times, and `event_tables.py` counts them in the cells of `time_grid.py`.
+  `life_tables.py` works out the curves from those hidden counts, and `curves.py` chooses the steps that are published.
 - `cohort.py` has the result, which is all that the pages and files read.
 """

@@ -1,14 +1,14 @@
 """Draw the curves and make the log-rank test, so that the sites learn them as they are published.
 
-The referee of `exchange/roles.py` draws each curve from all its events (`event_tables.py`). It announces the curve at
-some of them, its *steps*, between which lie no events or at least the floor's number. Only then are the times of those
-steps looked up. A *cut* at `i` ends a step with the stretch before `i`.
+The curves are worked out from all the events, on totals that no site reads (`life_tables.py`). The referee of
+`exchange/roles.py` chooses some of the events as *steps*, between which lie no events or at least the floor's number.
+Only then are the figures and the times of those steps looked up.
 """
 
 import json
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
@@ -16,36 +16,37 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc
 
-from hedgerow.counting.times import CENSORED, EVENTS
+from hedgerow.counting.times import EVENTS
 from hedgerow.disclosure.floor import Floor
 from hedgerow.disclosure.published import Publication
 from hedgerow.disclosure.tables import safe_cuts
 from hedgerow.errors import listing
 from hedgerow.exchange.roles import Role, Roles
-from hedgerow.exchange.shuffling import Shuffled
 from hedgerow.jobs.describe.cohort import EVERYONE, Group, decimals_for
-from hedgerow.jobs.describe.event_tables import HORIZON, EventTables, Life, hazards_of
-from hedgerow.jobs.describe.follow_up import COMPETING, ENTRIES, CurveCounter, FollowUp, SlotTotals
-from hedgerow.jobs.describe.life_tables import LifeTable
+from hedgerow.jobs.describe.event_tables import Counts, EventTables, LogRank
+from hedgerow.jobs.describe.follow_up import BY_HORIZON, COMPETING, ENTRIES, CurveCounter, FollowUp, SlotTotals
+from hedgerow.jobs.describe.life_tables import Life, LifeTables, Point
 from hedgerow.jobs.describe.lines import Lines
 from hedgerow.jobs.describe.time_grid import CurveGrid, curve_grid
 from hedgerow.numerics.intervals import NORMAL_QUANTILE, Json
-from hedgerow.storage.records import Floats, Integers
+from hedgerow.storage.records import Booleans, Floats, Integers
 
 MOST_STEPS = 50  # more would not show in a figure
 WIDEST_FALL = 0.1  # beyond this, the height of one step is no fair account of the curve before the next
-_ROUNDING = 1e-9  # of a product of fractions that is exactly a half
+_ROUNDING = 1e-9
 
 _DECIMALS = 3  # of survival. Many more would give the number at risk at each event of a step.
 _LARGE_STUDY = 1000  # rows, from which one moves a curve by less than that, so that it has a decimal more
 _FEWEST_CELLS, _MOST_CELLS, _CELLS_OF_ALL_CURVES = 1000, 10_000, 80_000
-_BYTES_OF_A_STEP, _BYTES_OF_A_TEST = 200, 200
+_FEWEST_RANGES = 1000  # in one of which the referee reads an estimate. With fewer, its interval would be far off.
+_CROWDING = 1.5  # of the steps towards the last events, at which few are at risk and a curve falls fast
+_BYTES_OF_A_PLACE, _BYTES_OF_A_STEP, _BYTES_OF_A_TEST = 12, 200, 200
 
 Subgroups = dict[str, list[Group]]  # each --by column's, in the order of their slots
 
 
 def find_curves(counter: CurveCounter, follow_up: FollowUp, lines: Lines, table: Publication) -> Json:
-    """Draw one follow-up's curves and test them, in five rounds.
+    """Draw one follow-up's curves and test them, in seven rounds, or in nine beside a competing event.
 
     Parameters
     ----------
@@ -65,8 +66,9 @@ def find_curves(counter: CurveCounter, follow_up: FollowUp, lines: Lines, table:
     grid_of = partial(curve_grid, follow_up.marks, follow_up.resolution, lines.table.settings.horizon)
     if grid_of(cells).is_exact:
         return _Drawing(counter, grid_of(cells), grid_of(cells), lines, table).entry()
-    # A curve's table orders the rows within a cell, and that of a test does not.
-    return _Drawing(counter, grid_of(cells // 2), grid_of(2 * cells), lines, table).entry()
+    # A curve's table has each order of the kinds of row within a cell, and that of a test has one.
+    orders = 4 if lines.table.settings.entry else 2
+    return _Drawing(counter, grid_of(cells // orders), grid_of(2 * cells), lines, table).entry()
 
 
 def name_curves(found: Json, by: Subgroups) -> Json:
@@ -94,20 +96,13 @@ class _Drawing:
 
     def entry(self) -> Json:
         site, grid, by = self.lines.site, self.grid, self.lines.by
-        roles, size = Roles.begin(site, "totals of the curves"), SlotTotals.size(grid)
-
-        def own() -> Integers:
-            return np.concatenate([self.counter.slot_sums(grid, rows) for rows in self.counter.slots(by)])
-
-        def told() -> Callable[[], list[SlotTotals]]:
-            sums = roles.tell_referee("covered", "counts", "them unrounded", own, size * self._firsts[-1])
-            return lambda: [SlotTotals.of(each) for each in sums().reshape(-1, size)]
-
-        totals = told()
+        totals, counts, *of_tests = site.together(
+            self._tell_totals, self._count, *(partial(self._count_test, *slots) for slots in pairwise(self._firsts))
+        )
         entry, ends, *tests = site.together(
-            partial(site.shared, self._curves, totals),
+            partial(site.shared, self._curves, totals, counts),
             partial(site.shared, self.counter.find_ends, grid, by, self._named),
-            *(partial(site.shared, self._test, totals, *slots) for slots in pairwise(self._firsts)),
+            *(partial(site.shared, self._test, totals, *own) for own in zip(of_tests, self._firsts, strict=False)),
         )
         curves = [curve and _followed(curve, end) for curve, end in zip(entry["curves"], ends.tolist(), strict=True)]
         estimate = "cumulative_incidence" if self.lines.table.settings.competing else "survival"
@@ -124,80 +119,104 @@ class _Drawing:
         """The slot of each named line."""
         return [0, *(slot for first, end in pairwise(self._firsts) for slot in range(first, end - 2))]
 
+    def _tell_totals(self) -> Callable[[], list[SlotTotals]]:
+        counter, size = self.counter, SlotTotals.size(self.grid)
+
+        def own() -> Integers:
+            return np.concatenate([counter.slot_sums(self.grid, rows) for rows in counter.slots(self.lines.by)])
+
+        roles = Roles.begin(counter.site, "totals of the curves")
+        sums = roles.tell_referee("covered", "counts", "them unrounded", own, size * self._firsts[-1])
+        return lambda: [SlotTotals.of(each) for each in sums().reshape(-1, size)]
+
+    def _count(self) -> Counts:
+        lines, counter = self.lines, self.counter
+
+        def curves() -> list[tuple[Booleans, Floats]]:
+            rows, named = counter.slots(lines.by), np.flatnonzero(lines.are_named).tolist()
+            pairs = zip(self._named, named, strict=True)
+            return [(rows[slot], lines.weights(line)[counter.own.known]) for slot, line in pairs]
+
+        return EventTables(counter, self.grid, lines.most_rows.bit_length()).count(curves, len(self._named))
+
+    def _count_test(self, first: int, end: int) -> LogRank | None:
+        """The log-rank test of a `--by` column leaves out the rows that lack a value."""
+        if self.lines.are_weighted:
+            return None
+        tables = EventTables(self.counter, self.grid_of_tests, self.lines.most_rows.bit_length())
+        return tables.count_for_test(lambda: self.counter.slots(self.lines.by)[first : end - 1], end - 1 - first)
+
     def _digits(self, totals: list[SlotTotals]) -> tuple[Publication, int]:
         """What the subgroups' curves hide would be the overall curve less the others, were all their digits exact."""
         units, floor = np.array([each.units for each in totals]), Floor(self.table.least)
-        early, events = units[1:, 1, EVENTS], units[1:, -1, EVENTS]
-        implied = units[:, -1, COMPETING], units[1:, -1, :ENTRIES].sum(axis=1), early, events - early
-        is_large = bool(units[0, -1, :ENTRIES].sum() >= _LARGE_STUDY)
+        early, events = units[1:, BY_HORIZON], units[1:, EVENTS]
+        implied = units[:, COMPETING], units[1:, :ENTRIES].sum(axis=1), early, events - early
+        is_large = bool(units[0, :ENTRIES].sum() >= _LARGE_STUDY)
         decimals = _DECIMALS + is_large - (not Publication.of(floor, *implied).is_exact)
         decimals = min(decimals, _DECIMALS) if self.lines.are_weighted else decimals
         return Publication.of(floor, *implied, noisy=not self.table.is_exact), decimals
 
-    def _curves(self, told: Callable[[], list[SlotTotals]]) -> Json:
-        lines, counter, tables = self.lines, self.counter, EventTables(self.counter, self.grid)
+    def _curves(self, told: Callable[[], list[SlotTotals]], counts: Counts) -> Json:
+        site, roles, tables = self.lines.site, counts.arithmetic.roles, LifeTables(counts)
+        room, has_competing = (MOST_STEPS + 5) * len(self._named), bool(self.lines.table.settings.competing)
+        tables.prepare()
 
-        def own() -> Integers:
-            rows, pairs = (
-                counter.slots(lines.by),
-                zip(self._named, np.flatnonzero(lines.are_named).tolist(), strict=True),
-            )
-            return np.stack(
-                [tables.terms(rows[slot], lines.weights(line)[counter.own.known]) for slot, line in pairs], 1
-            )
+        def choose_steps() -> tuple[Callable[[], list[_Curve | None]], Json]:
+            lives = tables.show_lives()
 
-        roles = Roles.begin(lines.site, "events of the curves")
-        shuffled = Shuffled.of(roles, tables.layout(len(self._named)), own)
+            def curves() -> list[_Curve | None]:
+                totals = told()
+                digits, pairs = self._digits(totals), zip(lives(), self._named, strict=True)
+                found = [_Curve(life, totals[slot], *digits, has_competing) for life, slot in pairs]
+                return [curve if curve.is_shown and found[0].is_shown else None for curve in found]
 
-        def draw() -> Json:
-            totals = told()
-            (shown, decimals), has_competing = self._digits(totals), bool(lines.table.settings.competing)
-            curves = [
-                _Curve(tables.read(cells, totals[slot]), totals[slot], shown, decimals, has_competing).published()
-                for cells, slot in zip(shuffled.read(), self._named, strict=True)
-            ]
-            return {
-                "rounded_to": shown.step,
-                "decimals": decimals,
-                "curves": curves if curves[0] else [None] * len(curves),
-            }
+            def plan() -> Json:
+                (shown, decimals), drawn = self._digits(told()), list(filter(None, curves()))
+                points = [place for curve in drawn for place in curve.places]
+                medians = [curve.median[-1] for curve in drawn if curve.median]
+                return {"rounded_to": shown.step, "decimals": decimals, "points": points, "medians": medians}
 
-        entry = _announce(roles, draw, _BYTES_OF_A_STEP * (MOST_STEPS + 5) * len(self._named))
-        places = [_places(curve) if curve else [] for curve in entry["curves"]]
-        for curve, *found in zip(entry["curves"], places, shuffled.cells_at(places), strict=True):
-            if curve:
-                _put_times(curve, self.grid, dict(zip(*found, strict=True)))
-        return dict(entry)
+            return curves, _announce(roles, "the steps", plan, _BYTES_OF_A_PLACE * room)
 
-    def _test(self, told: Callable[[], list[SlotTotals]], first: int, end: int) -> Json | None:
-        """The log-rank test of one `--by` column, which leaves out the rows that lack a value."""
-        if self.lines.are_weighted:
-            return None
-        slots, counter = slice(first, end - 1), self.counter
-        sums = EventTables(counter, self.grid_of_tests).log_rank_sums(
-            "log-rank test", lambda: counter.slots(self.lines.by)[slots], end - 1 - first, lambda: told()[slots]
+        (curves, plan), _ = site.together(choose_steps, tables.find_estimates)
+        places, ranges = plan["points"] + plan["medians"], max(2 * 10 ** plan["decimals"], _FEWEST_RANGES)
+        points, cells = site.together(
+            lambda: tables.show_points(plan["points"], ranges), lambda: tables.cells_at(places)
         )
-        roles = Roles.begin(counter.site, "log-rank test")
-        return _announce(roles, lambda: log_rank(*sums(), self._digits(told())[1]), _BYTES_OF_A_TEST) or None
+
+        def draw() -> list[Json | None]:
+            at_places = dict(zip(plan["points"], points(), strict=True))
+            return [curve and curve.published(at_places) for curve in curves()]
+
+        drawn = _announce(roles, "the result", draw, _BYTES_OF_A_STEP * room)
+        for curve in filter(None, drawn):
+            _put_times(curve, self.grid, dict(zip(places, cells, strict=True)))
+        return {"rounded_to": plan["rounded_to"], "decimals": plan["decimals"], "curves": drawn}
+
+    def _test(self, told: Callable[[], list[SlotTotals]], counts: LogRank | None, first: int) -> Json | None:
+        if counts is None:
+            return None
+        sums = counts.show_sums()
+
+        def test() -> Json | None:
+            totals, (expected, products) = told(), np.split(sums(), [1])
+            events = np.array([each.rows[EVENTS] for each in totals[first : first + counts.slots]])
+            return log_rank(events - expected[0], np.diag(products.sum(axis=1)) - products, self._digits(totals)[1])
+
+        return _announce(counts.arithmetic.roles, "the result", test, _BYTES_OF_A_TEST) or None
 
 
-def _announce(roles: Roles, result: Callable[[], Json | None], most_bytes: int) -> Any:
+def _announce(roles: Roles, step: str, result: Callable[[], object], most_bytes: int) -> Any:
     """Pass a result from the referee to every site, padded so that its size says nothing."""
 
     def words() -> Integers:
         return np.frombuffer(json.dumps(result()).encode().ljust(most_bytes), "<u4").astype(np.int64)
 
-    return json.loads(roles.announce("the result", Role.REFEREE, words, most_bytes // 4).astype("<u4").tobytes())
-
-
-def _places(curve: Json) -> list[int]:
-    wanted = [*(step["time"] for step in curve["steps"]), *(curve["median_between"] or ())[-1:]]
-    return sorted(set(wanted) - {HORIZON})
+    return json.loads(roles.announce(step, Role.REFEREE, words, most_bytes // 4).astype("<u4").tobytes())
 
 
 def _put_times(curve: Json, grid: CurveGrid, cells: dict[int, int]) -> None:
     """Put times in the stead of a curve's places."""
-    cells = cells | {HORIZON: int(np.searchsorted(grid.edges, grid.horizon))}
     for step in filter(None, [*curve["steps"], curve["at_horizon"]]):
         step["time"] = float(grid.edges[cells[step["time"]]])
     curve["gaps"] = [float(grid.edges[cells[place]]) for place in curve["gaps"]]
@@ -261,7 +280,7 @@ def log_rank(excess: Floats, variance: Floats, decimals: int) -> Json | None:
 
 @dataclass(frozen=True)
 class _Curve:
-    """One curve, at the referee. Its steps follow from the counts alone, whatever the weights."""
+    """One curve, at the referee."""
 
     life: Life
     totals: SlotTotals
@@ -270,69 +289,50 @@ class _Curve:
     has_competing: bool
 
     @property
-    def counts(self) -> Floats:
-        return self.life.counts
+    def is_shown(self) -> bool:
+        """Whether its rows and its events are enough."""
+        exits = self.totals.units[:ENTRIES]
+        return bool(exits.any() and not self._floor.is_small(np.array([exits.sum(), exits[EVENTS]])).any())
 
-    @cached_property
+    @property
     def at_horizon(self) -> list[int]:
         """The cut at the horizon, if any row is followed until then."""
-        return [self.life.places.tolist().index(HORIZON) + 1] * bool(self.totals.at_risk[-1])
+        return [self.life.horizon] * bool(self.totals.at_risk[-1])
 
-    def published(self) -> Json | None:
-        """The curve's entry in the metrics, with places for its times. It is None if its rows or events are few."""
-        exits = self.totals.units[-1, :ENTRIES]
-        if not exits.any() or self._floor.is_small(np.array([exits.sum(), exits[EVENTS]])).any():
-            return None
-        cuts = self.cuts
-        steps = [self._step(start, end) for start, end in pairwise(cuts)]
-        at_horizon = next((step for step in steps if step["time"] == HORIZON), None)
+    @property
+    def places(self) -> list[int]:
+        """The places at which its figures are published."""
+        return [self._place(cut) for cut in sorted({*self.cuts[1:], *self.at_horizon})]
+
+    def published(self, points: dict[int, Point]) -> Json:
+        """The curve's entry in the metrics, from the points at its `places`. It has places for its times."""
+        cuts, rows = self.cuts, self.totals.rows
+        steps = [self._step(start, end, points) for start, end in pairwise(cuts)]
+        at_horizon = dict(zip(cuts[1:], steps, strict=True)).get(self.life.horizon)
         if self.at_horizon and at_horizon is None:  # A few events precede it, which no step may count.
-            at_horizon = self._step(0, *self.at_horizon) | {"events": None, "censored": None}
-        few_compete = self._floor.is_small(exits[COMPETING])
-        competing = {"competing": None if few_compete else self._count(self.counts[COMPETING].sum())}
+            at_horizon = self._step(0, self.life.horizon, points) | {"events": None, "censored": None}
+        few_compete = self._floor.is_small(self.totals.units[COMPETING])
+        competing = {"competing": None if few_compete else self._count(rows[COMPETING])}
         at_ticks = zip(self.totals.at_risk[:-1], self._floor.is_small(self.totals.units_at_risk), strict=False)
         return {
-            "rows": self._count(self.counts[:ENTRIES].sum()),
+            "rows": self._count(rows[:ENTRIES].sum()),
             "events": self._events(cuts[-1]),
             **(competing if self.has_competing else {}),
-            "median_between": self._median(),
+            "median_between": self.median,
             "reaches_horizon": bool(self.at_horizon),
             "at_horizon": at_horizon,
             "at_risk": [None if is_small else self._count(rows) for rows, is_small in at_ticks],
-            "has_every_event": not self.counts[EVENTS, cuts[-1] :].any(),
+            "has_every_event": not self.life.events[cuts[-1] :].any(),
             "steps": steps,
-            "gaps": [step["time"] for step, cells in zip(steps, pairwise(cuts), strict=True) if self._is_gap(*cells)],
-            "is_emptied": bool(self.counts[ENTRIES, self._plain.free == 0].any()),
+            "gaps": [self._place(end) for start, end in pairwise(cuts) if self._is_gap(start, end, points)],
+            "is_emptied": self.life.is_emptied,
         }
-
-    @property
-    def _floor(self) -> Floor:
-        return Floor(self.shown.least)
-
-    @cached_property
-    def _plain(self) -> LifeTable:
-        return LifeTable(hazards_of(self.counts))
-
-    @cached_property
-    def _table(self) -> LifeTable:
-        return self._plain if self.life.weighted is None else LifeTable(self.life.weighted)
-
-    def _count(self, count: float) -> int:
-        return int(self.shown.large_counts(count))
-
-    def _events(self, end: int) -> int | None:
-        """The total of events. Where counts are rounded, the few after the last step count as half the floor."""
-        in_steps, after = self.counts[EVENTS, :end].sum(), self.counts[EVENTS, end:].any()
-        if after and (self.shown.is_exact or (self.totals.units != self.totals.rows).any()):
-            return None
-        return self._count(in_steps + after * (1 + self.shown.most_hidden) / 2)
 
     @cached_property
     def cuts(self) -> list[int]:
-        """From 0: at the horizon, at the median, and then after every few events or at even falls of the curve."""
-        events, floor = self.life.unit_events, self._floor
-        after_events = (np.flatnonzero(self.counts[EVENTS]) + 1).tolist()
-        at_horizon, spared = self.at_horizon, self._plain.spared
+        """From 0: at the horizon, at the median, and then after every few events."""
+        events, floor, at_horizon = self.life.unit_events, self._floor, self.at_horizon
+        after_events = (np.flatnonzero(self.life.events) + 1).tolist()
         end = max([0, *after_events, *at_horizon])
         for horizon in at_horizon:
             if floor.is_small(events[horizon:].sum()) and not floor.is_small(events[:horizon].sum()):
@@ -341,39 +341,73 @@ class _Curve:
             return [0]
 
         def safe_among(candidates: list[int]) -> list[int]:
-            wanted = dict.fromkeys([*at_horizon, *_first_below(spared, [0.5 + _ROUNDING]), *candidates])
+            wanted = dict.fromkeys([*at_horizon, *self.life.crossings[:1], *candidates])
             by_priority = [cut for cut in wanted if cut < end]
             bounds = np.array([0, *sorted(by_priority), end])
             between = np.add.reduceat(events[:end], bounds[:-1])
             kept = safe_cuts(between[None], floor, np.searchsorted(bounds, by_priority).tolist())
             return [int(bounds[place]) for place in kept]
 
-        cuts = safe_among(after_events)
-        falls = 4 * MOST_STEPS  # Tied events make one step of several falls, so start with more and lower it slowly.
+        cuts, running = safe_among(after_events), np.cumsum(self.life.events[:end])
+        parts = 4 * MOST_STEPS  # Tied events make one step of several parts, so start with more and lower it slowly.
         while len(cuts) - 1 > MOST_STEPS:
-            levels = np.linspace(1, spared[end - 1], falls + 1)[1:-1]
-            cuts = safe_among(_first_below(spared, levels.tolist()))
-            falls -= falls // 25
+            shares = 1 - np.linspace(1, 0, parts + 1)[1:-1] ** _CROWDING
+            cuts = safe_among((np.searchsorted(running, shares * running[-1]) + 1).tolist())
+            parts -= parts // 25
         return cuts
 
-    def _is_gap(self, start: int, end: int) -> bool:
-        """Whether the curve falls far within a step, and not all at once at its end."""
-        fall = (self._table.spared[start - 1] if start else 1.0) - self._table.spared[end - 1]
-        return bool(fall > WIDEST_FALL + _ROUNDING and self.counts[EVENTS, start : end - 1].any())
+    @property
+    def median(self) -> tuple[bool, int | None, int] | None:
+        """Whether the median may lie within the first of two places, or else after it, and those two.
 
-    def _step(self, start: int, end: int) -> Json:
+        Where the curve stays at exactly a half, they hold all of that stretch.
+        """
+        crossings, cuts = self.life.crossings, self.cuts
+        if not crossings:
+            return None
+        first, last, last_event = crossings[0], crossings[-1], int(np.flatnonzero(self.life.events)[-1]) + 1
+        low = max(cut for cut in cuts if cut <= first)
+        high = min([cut for cut in cuts if cut >= last], default=last_event)
+        return low == first, self._place(low) if low else None, self._place(high)
+
+    @property
+    def _floor(self) -> Floor:
+        return Floor(self.shown.least)
+
+    def _place(self, cut: int) -> int:
+        return int(self.life.places[cut - 1])
+
+    def _point(self, cut: int, points: dict[int, Point]) -> Point:
+        point = points[self._place(cut)] if cut else Point(0, 0, 0, 0)
+        return point if self.life.events[:cut].any() else replace(point, fall=0.0)
+
+    def _count(self, count: float) -> int:
+        return int(self.shown.large_counts(count))
+
+    def _events(self, end: int) -> int | None:
+        """The total of events. Where counts are rounded, the few after the last step count as half the floor."""
+        in_steps, after = self.life.events[:end].sum(), self.life.events[end:].any()
+        if after and (self.shown.is_exact or (self.totals.units != self.totals.rows).any()):
+            return None
+        return self._count(in_steps + after * (1 + self.shown.most_hidden) / 2)
+
+    def _is_gap(self, start: int, end: int, points: dict[int, Point]) -> bool:
+        """Whether the curve falls far within a step, and not all at once at its end."""
+        before, after = (round(self._point(cut, points).fall, self.decimals) for cut in (start, end))
+        return bool(after - before > WIDEST_FALL + _ROUNDING and self.life.events[start : end - 1].any())
+
+    def _step(self, start: int, end: int, points: dict[int, Point]) -> Json:
         """The step between two cuts, with its 95% interval on the scale of log(-log(estimate))."""
-        # Running totals are rounded, so that the steps add up.
-        exits = np.array([self.counts[CENSORED] + self.counts[COMPETING], self.counts[EVENTS]])
-        before, by_end = (self.shown.counts(exits[:, :cut].sum(axis=1), noisy=True) for cut in (start, end))
+        exits = np.array([(self._point(cut, points).others, self.life.events[:cut].sum()) for cut in (start, end)])
+        before, by_end = self.shown.counts(exits, noisy=True)  # Running totals are rounded, so that the steps add up.
         censored, events = by_end - before
-        followed = self._count(exits[:, start:].sum() - self.counts[ENTRIES, end - 1 :].sum())
-        spared, error = float(self._table.spared[end - 1]), math.sqrt(self._table.variance[end - 1])
-        estimate = max(1 - spared, 0.0) if self.has_competing else spared
-        is_inside = _ROUNDING < estimate < 1 - _ROUNDING
+        point, rows = self._point(end, points), self.totals.rows
+        followed = self._count(rows[:ENTRIES].sum() - exits[0].sum() - (rows[ENTRIES] - point.entries))
+        estimate, error = point.fall if self.has_competing else 1 - point.fall, math.sqrt(point.variance)
+        is_inside = 0 < estimate < 1
         power = math.exp(min(NORMAL_QUANTILE * error / estimate / -math.log(estimate), 700)) if is_inside else 1.0
         return {
-            "time": int(self.life.places[end - 1]),
+            "time": self._place(end),
             "at_risk": max(followed, int(censored + events)),  # which rounding could otherwise leave too few
             "events": int(events),
             "censored": int(censored),
@@ -381,23 +415,3 @@ class _Curve:
             "lower": round(estimate**power, self.decimals),
             "upper": round(estimate ** (1 / power), self.decimals),
         }
-
-    def _median(self) -> tuple[bool, int | None, int | None] | None:
-        """Whether the median may lie within the first of two places, or else after it, and those two.
-
-        Where the curve stays at exactly a half, they hold all of that stretch.
-        """
-        crossings, cuts = _first_below(self._table.spared, [0.5 + _ROUNDING, 0.5 - _ROUNDING]), self.cuts
-        if not crossings:
-            return None
-        first, last, places = crossings[0], crossings[-1], [None, *self.life.places.tolist()]
-        is_known = first in cuts and self.life.weighted is None  # A weighted curve is known only at its steps.
-        last_event = int(np.flatnonzero(self.counts[EVENTS])[-1]) + 1
-        low = first if is_known else max(cut for cut in cuts if cut < first)
-        return is_known, places[low], places[min([cut for cut in cuts if cut >= last], default=last_event)]
-
-
-def _first_below(curve: Floats, levels: list[float]) -> list[int]:
-    """The cut at which a curve falls to each level that it reaches."""
-    cells = np.searchsorted(-np.minimum.accumulate(curve), -np.array(levels))
-    return [cell + 1 for cell in cells.tolist() if cell < len(curve)]

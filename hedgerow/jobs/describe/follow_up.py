@@ -14,7 +14,7 @@ import numpy as np
 
 from hedgerow.counting import times
 from hedgerow.counting.numbers import decimals_from, longer_than
-from hedgerow.counting.times import CENSORED, EVENTS, OwnTimes
+from hedgerow.counting.times import EVENTS, OwnTimes
 from hedgerow.data.rows import refuse_rows
 from hedgerow.data.table import Table
 from hedgerow.disclosure.differences import Crowd
@@ -35,6 +35,7 @@ from hedgerow.outcomes.survival import reading
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 COMPETING, ENTRIES, KINDS = 2, 3, 4  # after CENSORED and EVENTS
+BY_HORIZON = KINDS  # the place of the events by the horizon in a slot's totals
 UNIT = 55_440  # what a whole group counts as, which most numbers of rows divide
 
 
@@ -54,8 +55,7 @@ class SlotTotals:
     Attributes
     ----------
     rows, units
-        The rows of each kind, and what they count for the floor, as (before the horizon, by it, in all; kinds).
-        The first of the three has only events.
+        The rows of each kind and then the events `BY_HORIZON`, and what they count for the floor.
     at_risk, units_at_risk
         The same of those at risk at each tick, and last at the horizon.
     """
@@ -68,14 +68,14 @@ class SlotTotals:
     @staticmethod
     def size(grid: CurveGrid) -> int:
         """Give the length of one slot's sums."""
-        return 2 * (3 * KINDS + len(grid.ticks) + 1)
+        return 2 * (KINDS + 1 + len(grid.ticks) + 1)
 
     @staticmethod
     def of(sums: Integers) -> "SlotTotals":
         """Read the total of `CurveCounter.slot_sums`."""
         rows, units = sums.reshape(2, -1) / [[1], [UNIT]]
-        end = 3 * KINDS
-        return SlotTotals(rows[:end].reshape(3, KINDS), units[:end].reshape(3, KINDS), rows[end:], units[end:])
+        end = KINDS + 1
+        return SlotTotals(rows[:end], units[:end], rows[end:], units[end:])
 
 
 @dataclass(frozen=True)
@@ -181,12 +181,7 @@ class CurveCounter:
     def slot_sums(self, grid: CurveGrid, rows: Booleans) -> Integers:
         """Give this site's term of the `SlotTotals` of some rows."""
         ends, entries, kinds, shares = self.own.times[rows], self.entries[rows], self.kinds[rows], self.shares[rows]
-        before = grid.edges[grid.edges < grid.horizon].max(initial=-1)
-        marks = []
-        for time in (before, grid.horizon, np.inf):
-            marks += [(kinds == kind) & (ends <= time) for kind in range(ENTRIES)] + [(entries > 0) & (entries <= time)]
-        for kind in (CENSORED, ENTRIES):  # Their difference from those by the horizon could be one person.
-            marks[kind] = np.zeros(len(ends), bool)
+        marks = [*(kinds == kind for kind in range(ENTRIES)), entries > 0, (kinds == EVENTS) & (ends <= grid.horizon)]
         followed = [(ends >= time) & ((entries < time) | (entries == 0)) for time in (*grid.ticks, grid.horizon)]
         units = [shares[own].sum() for own in marks + followed]
         if self.own.groups is not None and self.table.settings.entry:  # A person counts whole, in whichever piece.
