@@ -200,12 +200,12 @@ def test_no_site_reads_the_status_or_the_subgroup_of_somebody_whose_time_it_know
 
 
 def follow_ups(is_moved, options):
-    """Three events and two censored rows take turns. In the moved table, the first of each have changed places."""
+    """Three events and two censored rows take turns. In the moved table, one of those leaves before an event."""
     rows = np.arange(200)
-    frame = pd.DataFrame({"days": rows + 1, "died": np.resize([1, 0, 1, 0, 1], 200) * (rows < 60)})
+    frame = pd.DataFrame({"days": 2 * rows + 2, "died": np.resize([1, 0, 1, 0, 1], 200) * (rows < 60)})
     frame["arm"] = np.where(frame["died"] == 1, "a", np.resize(["a", "b", "b"], 200))
-    frame.loc[[15, 16], "days"] = [17, 16] if is_moved else [16, 17]
-    if "weight" in options:  # and so have the weights of two events
+    frame.loc[16, "days"] = 31 if is_moved else 34
+    if "weight" in options:  # and two events have swapped their weights
         frame["w"] = 1.0
         frame.loc[15 + 2 * is_moved, "w"] = 8
     if "competing" in options:
@@ -252,11 +252,11 @@ def test_the_third_site_reads_the_figures_of_the_steps_alone_and_no_finer_than_t
         entry = described(shares(frame), target="days", event="died", use="arm").metrics["survival"]["days"]
     steps = pd.DataFrame(entry["curves"]["all"]["steps"])
     points = pd.DataFrame([call.result for call in messages.calls if call.site == 2 and call.result][-1]())
-    at_risk = [201.0 - frame["days"][(frame["died"] == 1) & (frame["days"] <= time)] for time in steps["time"]]
+    at_risk = [201 - frame["days"][(frame["died"] == 1) & (frame["days"] <= time)] / 2 for time in steps["time"]]
     survival = np.array([(1 - 1 / own).prod() for own in at_risk])
     np.testing.assert_allclose(points["fall"], (np.floor(2000 * (1 - survival) + 1e-6) + 0.5) / 2000)
     errors = points["variance"] / survival**2 / [(1 / own / (own - 1)).sum() for own in at_risk] - 1
-    assert 0.003 < errors.std() and errors.abs().max() <= 0.01
+    assert errors.std() > 0.003 and errors.abs().max() <= 0.01
 
 
 @pytest.mark.slow
