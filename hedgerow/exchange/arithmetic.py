@@ -117,7 +117,7 @@ class Arithmetic:
 
     def uniforms(self, role: Role, purpose: str, shape: Shape) -> Floats:
         """Draw such numbers between -1 and 1."""
-        return self.draw(role, purpose, shape) % 2 ** (_UNIFORM_BITS + 1) / 2**_UNIFORM_BITS - 1
+        return np.asarray(self.draw(role, purpose, shape) % 2 ** (_UNIFORM_BITS + 1) / 2**_UNIFORM_BITS - 1)
 
     def send(self, step: str, holds: str, secret: Secret, cover: Lazy | None = None) -> Lazy:
         """Give the referee the pieces of some numbers, with the left site's `cover` added. It takes one round."""

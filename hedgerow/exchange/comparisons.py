@@ -118,7 +118,9 @@ class _Scaled:
         for_size, for_bits, for_jitter, for_order = small_numbers(seed, "scrambling", 4 * len(halves)).reshape(4, -1)
         of_bundle = small_numbers(seed, "bundles", self.bundles[-1] + 1)[self.bundles]
         lost = for_bits % _BITS_LOST + for_bits // _BITS_LOST % _BITS_LOST + of_bundle % _BITS_LOST
-        multipliers = (2.0 ** (_MULTIPLIER_BITS - for_size / 2**_MULTIPLIER_BITS)).astype(np.int64) >> lost
+        # About 2 to this power. Both sites need the very same number, and processors differ in a true power's last bit.
+        power = for_size / 2**_MULTIPLIER_BITS
+        multipliers = ((1 + power * (2 + power) / 3) * 2 ** (_MULTIPLIER_BITS - 1)).astype(np.int64) >> lost
         # No factor is 0, which would stand out. The jitter keeps the sign, and leaves nothing to factorise.
         products = multipliers.astype(object) * (4 * halves + 2 * is_left)
         products += (for_jitter % (2 * multipliers) - multipliers) * is_left

@@ -127,7 +127,7 @@ def as_covers(words: Words) -> Integers:
     """Make secret numbers to hide totals by. They are rarely near an end of their range, where a total would show."""
     spare = np.uint64(64 - _SECRET_BITS)
     high_bits = (words << np.uint64(_SECRET_BITS)) >> spare
-    return (((words >> spare) + high_bits) >> np.uint64(1)).astype(np.int64)
+    return np.asarray(((words >> spare) + high_bits) >> np.uint64(1)).astype(np.int64)
 
 
 def _draw_secret(site: Site, tag: str) -> Integers:

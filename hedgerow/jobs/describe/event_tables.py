@@ -166,7 +166,7 @@ class LogRank:
             lambda: table.send_keys(lambda role: self._half(role)[0]),
             lambda: table.factors("at risk", bases, (3,), Span(bits, AT_RISK_BITS)),
         )
-        exact = table.powers("terms", factors, [[-1, 0, 0], [-2, 1, -1]], span, lambda: table.keys * 1.0)
+        exact = table.powers("terms", factors, [[-1, 0, 0], [-2, 1, -1]], span, lambda: table.keys.astype(np.float64))
 
         def terms(role: Role, which: int) -> Long:
             blur = _TEST_BLUR * arithmetic.uniforms(role, f"blur {which}", (1, cells))

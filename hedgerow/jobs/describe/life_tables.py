@@ -111,7 +111,7 @@ class LifeTables:
 
         def emptied() -> Integers:
             is_last = (chosen() * (factors.read()[1] <= 0)).any(axis=0)
-            return self._heap.places[is_last & (later() > 0)] // self._heap.cells
+            return np.asarray(self._heap.places[is_last & (later() > 0)] // self._heap.cells)
 
         self._emptied = emptied
         self._log_factors, self._greenwood = self._site.together(
