@@ -16,7 +16,8 @@ from pathlib import Path
 
 # Patterns, templates and date formats are read by programs, whatever words they hold. So is the level
 # "(left blank)", which is the value of a cell, and so are the names that seed a draw.
-FOR_A_PROGRAM = re.compile(r"\\|\(\?|\[\S*\w-\w|\w\||\{\{|\{%|<\w|%[a-zA-Z]|^(\(left blank\)|made-up rows|held out)$")
+SEEDS = "made-up rows|held out|events of the curves|log-rank test|in halves"
+FOR_A_PROGRAM = re.compile(r"\\|\(\?|\[\S*\w-\w|\w\||\{\{|\{%|<\w|%[a-zA-Z]|^(\(left blank\)|" + SEEDS + ")$")
 # Phrases this short can be the names of kinds, such as "own figures", so equal ones stay equal.
 MOST_WORDS_IN_A_NAME = 3
 LETTER_OR_FIELD = re.compile(r"\{[^}]*\}|[a-z]")
