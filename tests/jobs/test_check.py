@@ -144,7 +144,7 @@ def test_the_forecast_is_near_what_the_longest_run_takes(config):
 
 @pytest.mark.slow
 def test_the_forecast_counts_a_baseline_that_outlasts_the_method():
-    frames, config = shares(patients(150, classes=3)), {"folds": 2, "rounds": 3}
+    frames, config = shares(patients(150, classes=3)), {"folds": 2, "rounds": 3, "perturb": False}
     forecast = run_job(frames, CHECK | config).metrics["forecast"]
     without = run_job(frames, CHECK | config | {"baselines": False}).metrics["forecast"]
     assert without["rounds"] < run_job(frames, config | {"target": "y"}).metrics["rounds"] <= forecast["rounds"]
