@@ -17,7 +17,9 @@ from hedgerow.storage.records import Floats, record
 
 RECENT_STEPS = 2  # along which the curvature is measured, as it is along the newest direction and the weights
 STALENESS = 0.02  # how fast the mean gradient stops being linear in its distance from the trial
-HARMLESS_NOISE = 0.4  # as a share of the sampling error. Averaging the noise further would only slow the steps.
+# Among so many people, the mean keeps this share of the sampling error as noise, since more averaging would only slow
+# the steps. Among fewer, classes may nearly separate, and the forecast of that error is then far too large.
+MANY_PEOPLE, HARMLESS_NOISE = 40_000, 0.4
 LONGEST_STEP = 2.0  # in the scores' root mean square
 TRIAL_FILTER = 0.3  # the share of the noise that is filtered from a trial. All of it would stall the steps.
 SIZE_DRIFT = 0.25  # the share by which a size is expected to change in a step
@@ -227,7 +229,8 @@ class Descent:
         moved = posterior.spectrum.variance_of(self.trial - self.mean.point)
         bent = 0 if self.guard.is_linear else (moved * self.excess) ** 2
         error = self.mean.noise @ traces + self.mean.unread + STALENESS * (moved + bent) @ self.curvatures + 1e-9
-        noise, harmless = float(totals.gradient_noise @ traces), HARMLESS_NOISE * self.freedom
+        noise = float(totals.gradient_noise @ traces)
+        harmless = HARMLESS_NOISE * self.freedom if self.sizes[0] > MANY_PEOPLE else 0.0
         share = max(float(error / (error + noise)), min(2 * harmless / (noise + harmless + 1e-9), 1))
         return self.mean.towards(self.trial, totals, share)
 

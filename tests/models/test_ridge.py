@@ -63,7 +63,7 @@ def test_the_evidence_finds_the_penalty_and_the_noise_of_bayesian_ridge(monkeypa
     assert state.dispersion == pytest.approx(1 / expected.alpha_, rel=0.05)
 
 
-def test_noise_far_under_the_sampling_error_does_not_slow_the_steps():
+def test_among_many_people_noise_far_under_the_sampling_error_is_not_averaged(monkeypatch):
     """Averaging it away would leave the fit of a long table short of its minimum."""
     random = np.random.default_rng(3)
     features = signs(random, 500, 30)
@@ -71,6 +71,9 @@ def test_noise_far_under_the_sampling_error_does_not_slow_the_steps():
     state = fit.descend(fit.start(), spectrum, 8)
     state = replace(state, mean=replace(state.mean, point=state.trial))
     totals, sampling = fit.totals(state), np.full(31, state.curvatures.item())
+    among_few = fit.advance(state, totals._replace(gradient_noise=sampling * 0.1), spectrum)
+    assert not np.allclose(among_few.mean.gradient, totals.gradient)
+    monkeypatch.setattr(descent, "MANY_PEOPLE", 400)
     faint, loud = (fit.advance(state, totals._replace(gradient_noise=sampling * by), spectrum) for by in (0.1, 100))
     np.testing.assert_allclose(faint.mean.gradient, totals.gradient)
     np.testing.assert_allclose(loud.mean.gradient, state.mean.gradient, atol=0.05 * np.abs(totals.gradient).max())
