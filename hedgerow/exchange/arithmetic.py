@@ -30,6 +30,7 @@ _PIECE_BITS = 32  # so few that a secret number hides them
 _PAD_BITS = 20  # by which a pad is longer than what it hides
 _UNIFORM_BITS = 40  # so few that small multiples of such numbers add up exactly
 _FRACTION_BITS = 28  # that decide how a number is rounded
+_JITTER_BITS = 40  # below a secret number of 50 bits, which leaves a jitter under 2**-38
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,11 @@ def plus(half: Long, role: Role, terms: ArrayLike) -> Long:
     return np.asarray(half + _long(np.multiply(terms, 2.0**_POINT))) if role is Role.LEFT else half
 
 
+def jittered(half: Long, jitters: Long) -> Long:
+    """Multiply a half by 1 plus some of `Arithmetic.jitters`."""
+    return np.asarray(half + (half * jitters >> _POINT))
+
+
 def residues(half: Long) -> Integers:
     """Give a half's whole part, modulo the prime."""
     return np.asarray((half >> _POINT) % PRIME, np.int64)
@@ -118,6 +124,11 @@ class Arithmetic:
     def uniforms(self, role: Role, purpose: str, shape: Shape) -> Floats:
         """Draw such numbers between -1 and 1."""
         return np.asarray(self.draw(role, purpose, shape) % 2 ** (_UNIFORM_BITS + 1) / 2**_UNIFORM_BITS - 1)
+
+    def jitters(self, role: Role, purpose: str, shape: Shape) -> Long:
+        """Draw numbers in fixed point that are random to the last bit, and span a few gaps between `uniforms`."""
+        first, second, low = self.draw(role, purpose, (3, *shape))
+        return np.asarray(((first - second).astype(object) << _JITTER_BITS) + low % 2**_JITTER_BITS)
 
     def send(self, step: str, holds: str, secret: Secret, cover: Lazy | None = None) -> Lazy:
         """Give the referee the pieces of some numbers, with the left site's `cover` added. It takes one round."""

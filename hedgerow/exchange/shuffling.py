@@ -8,6 +8,9 @@ others. It answers for every cell, so the two do not learn which are open.
 A number can be sent as a *factor*, which is multiplied by a random number of its own first. The referee takes powers
 or logarithms of the factors, and the other two take the multipliers off the halves of those. A multiplier lies between
 1/400 and 400. That leaves a rough size, so a factor should be a total whose rough size is no secret.
+
+The multipliers are floats, with gaps between those that can be drawn. The referee could try each whole number, and see
+which leaves such a multiplier. So a *jitter* fills the gaps. It is never taken off, and leaves eleven digits.
 """
 
 import hashlib
@@ -19,7 +22,19 @@ from functools import cache, cached_property, partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hedgerow.exchange.arithmetic import Arithmetic, Half, Long, Reading, Secret, Shape, Span, plus, residues, times
+from hedgerow.exchange.arithmetic import (
+    Arithmetic,
+    Half,
+    Long,
+    Reading,
+    Secret,
+    Shape,
+    Span,
+    jittered,
+    plus,
+    residues,
+    times,
+)
 from hedgerow.exchange.roles import PRIME, Lazy, Role, as_covers
 from hedgerow.storage.records import AnyArray, Floats, Integers
 
@@ -118,15 +133,15 @@ class Shuffled:
         locks, covered = self._keys_and_locks()[1:, self.places] * inverses % PRIME, pieces()[..., self.places]
         return span.read(covered - _covers(locks, self.places, step, covered.shape[:-1]))
 
-    def multipliers(self, role: Role, step: str, shape: Shape) -> Floats:
-        """Draw multipliers for every cell, at the left or the right site."""
-        return _exp(self._masks(role, step, shape))
+    def multiplied(self, role: Role, step: str, half: Long, shape: Shape) -> Long:
+        """Multiply a half by random numbers, of which every cell has so many as `shape` says."""
+        return jittered(times(half, _exp(self._masks(role, step, shape))), self._jitters(role, step, shape))
 
     def factors(self, step: str, half: Half, shape: Shape, span: Span) -> Factors:
         """Send some numbers as factors."""
 
         def multiplied(role: Role) -> Long:
-            return times(half(role), self.multipliers(role, step, shape))
+            return self.multiplied(role, step, half(role), shape)
 
         read = self.show(step, "totals times random numbers", multiplied, shape, span.widened(MULTIPLIER_BITS))
         return Factors(read, lambda role: self._masks(role, step, shape), shape[1:])
@@ -135,7 +150,8 @@ class Shuffled:
         """Send the numbers that have these logarithms as factors."""
 
         def masked(role: Role) -> Long:
-            return plus(half(role), role, self._masks(role, step, shape))
+            own = plus(half(role), role, self._masks(role, step, shape))
+            return np.asarray(own + self._jitters(role, step, shape)) if role is Role.LEFT else own
 
         read = self.show(step, "totals times random numbers", masked, shape, span)
         return Factors(lambda: np.exp(read()), lambda role: self._masks(role, step, shape), shape[1:])
@@ -184,6 +200,9 @@ class Shuffled:
 
     def _locks(self, role: Role) -> Integers:
         return self.arithmetic.draw(role, f"{self.name}, locks", (_LOCK_WORDS, self.tables * self.cells)) % PRIME
+
+    def _jitters(self, role: Role, step: str, shape: Shape) -> Long:
+        return self.arithmetic.jitters(role, f"{self.name}, {step}, jitters", (*shape, self.tables, self.cells))
 
     def _masks(self, role: Role, step: str, shape: Shape) -> Floats:
         """Each is the sum of three draws, so that the least and the greatest, which would show a size, are rare."""

@@ -10,7 +10,7 @@ from benchmarks.disclosure.wire import recorded
 from benchmarks.study.cohort import cell_errors
 from hedgerow.engines.embedded import run_as_deployed
 from hedgerow.errors import BadInput
-from hedgerow.exchange.shuffling import Shuffled
+from hedgerow.exchange.shuffling import Shuffled, _exp
 from hedgerow.federation.pending import answer
 from hedgerow.jobs.describe.life_tables import LifeTables
 from hedgerow.node.approvals import Approvals
@@ -244,6 +244,24 @@ def test_the_third_site_reads_no_number_at_risk_and_no_weight(options):
     assert len(kinds) > 5
     for own, moved, again in kinds:
         assert distance(own, moved) <= distance(own, again) / 10
+
+
+def test_the_last_digits_of_what_the_third_site_reads_give_no_number_at_risk():
+    frame = follow_ups(False, {}).assign(died=np.resize([1, 1, 1, 0], 200))
+    with recorded([(Shuffled, "read")]) as messages:
+        described(shares(frame), target="days", event="died", use="arm")
+    read = {call.arguments[1]: call.result for call in messages.calls}
+    gap = 2.0**-39  # between the logarithms of the multipliers that can be drawn
+
+    factors, tried = read["heap, at risk"].ravel(), np.arange(1, 201)
+    factors = factors[factors > 200, None]  # Smaller ones have too few digits to tell.
+    nearest = tried * _exp(np.rint(np.log(factors / tried) / gap) * gap)
+    assert len(factors) > 50 and np.isclose(nearest, factors, rtol=2.0**-51, atol=2.0**-45).any(axis=1).mean() < 0.3
+
+    logs = read["order, survival"][0, np.unique(read["order, events"][0], return_index=True)[1]]
+    at_risk = 201.0 - frame["days"][frame["died"] == 1].to_numpy()
+    turns = (np.diff(logs, prepend=0) - np.log(1 - 1 / at_risk)) / gap
+    assert abs(np.exp(2j * np.pi * turns).mean()) < 0.3
 
 
 def test_the_third_site_reads_the_figures_of_the_steps_alone_and_no_finer_than_they_are_published():

@@ -129,7 +129,7 @@ class LifeTables:
                 own, terms = -np.cumsum(self._parts(role)[0], axis=-1), 1 - levels
             else:
                 own, terms = np.cumsum(self._log_factors(role)[0], axis=-1), -np.log(levels)
-            return times(plus(np.array([own, own]), role, terms), self._order.multipliers(role, "median", (2,)))
+            return self._order.multiplied(role, "median", plus(np.array([own, own]), role, terms), (2,))
 
         span = Span(self._logs.most, 30).widened(MULTIPLIER_BITS)
         signs = self._order.show("median", "where a curve reaches a half", gaps, (2,), span)
@@ -225,9 +225,7 @@ class LifeTables:
             )
             positions[1:] += rows[1:] // 4
             shifts = 2.0 ** (_SHIFT_BITS - 1) * self._arithmetic.uniforms(role, "shifts", rows.shape[1:])
-            return np.vstack(
-                [rows[1:], times(positions, heap.multipliers(role, "positions", ())) + times(rows, shifts)]
-            )
+            return np.vstack([rows[1:], heap.multiplied(role, "positions", positions, ()) + times(rows, shifts)])
 
         span = Span(self._bits + _SHIFT_BITS, MULTIPLIER_BITS + POSITION_BITS)
         read = heap.show("positions", "the order of rows that share a cell", sums, (2 * len(movable) + 1,), span)
