@@ -130,3 +130,19 @@ def test_the_command_prints_draws_and_writes_cumulative_incidence(command):
     assert status == 0 and "survival" not in steps and (steps["lower"] <= steps["cumulative_incidence"]).all()
     assert all(words in printed and words in page for words in ("Cumulative incidence over time", "cause-specific"))
     assert "With the event (%)" in page and "Aalen-Johansen" in page and "Kaplan-Meier" not in page
+
+
+def test_an_interval_holds_where_only_tiny_weights_are_left_at_risk():
+    times = np.arange(1, 61)
+    frame = pd.DataFrame({"time": times, "died": 1 * (times % 3 > 0), "x": times % 2})
+    frame["w"] = np.where(times > 30, 1e-5, 1)
+    entry = described(shares(frame), **KEYS, use="x", weight="w").metrics["survival"]["time"]
+    step = next(step for step in entry["curves"]["all"]["steps"] if step["time"] > 40)
+
+    survival, variance, weights = 1.0, 0.0, frame["w"].to_numpy()
+    for row in np.flatnonzero(frame["died"] * (times <= step["time"])):
+        at_risk, spared = weights[row:].sum(), weights[row + 1 :]
+        survival *= spared.sum() / at_risk
+        variance += (weights[row] / at_risk) ** 2 * (1 + (spared**2).sum() / spared.sum() ** 2)
+    power = np.exp(1.96 * np.sqrt(variance) / -np.log(survival))
+    assert [step["lower"], step["upper"]] == pytest.approx([survival**power, survival ** (1 / power)], abs=0.003)

@@ -69,7 +69,7 @@ class EventTables:
         if not self.grid.is_exact:
             measures.append("positions")
         if self.counter.table.settings.sampling_weight:
-            measures += ["weights", "parts of weights", "squares", "parts of squares"]
+            measures += ["weights", "parts of weights", "squares", "parts of squares", "parts of parts of squares"]
         return measures
 
     def count(self, curves: Callable[[], Sequence[tuple[Booleans, Floats]]], count: int) -> "Counts":
@@ -97,10 +97,13 @@ class EventTables:
             sums["positions"] = self._by_cell(rows, *map(self._positions, (counter.own.times, counter.entries)))
         if "weights" in self.measures:
             # Each row is rounded by itself, so that the weight at risk is exactly 0 once all have left.
-            for name, own in (("weights", weights), ("squares", weights**2)):
-                wholes, parts = np.divmod(np.ceil(own * _WEIGHT_PARTS), _WEIGHT_PARTS)
-                sums[name] = self._by_cell(rows, wholes, wholes)
-                sums[f"parts of {name}"] = self._by_cell(rows, parts, parts)
+            # Its square has twice the digits, or that of a tiny weight would be far too large.
+            rounded = np.ceil(weights * _WEIGHT_PARTS) / _WEIGHT_PARTS
+            for name, rest in (("weights", rounded), ("squares", rounded**2)):
+                while name in self.measures:
+                    wholes = np.floor(rest)
+                    sums[name] = self._by_cell(rows, wholes, wholes)
+                    name, rest = f"parts of {name}", (rest - wholes) * _WEIGHT_PARTS
         return np.asarray(np.rint([sums[name][self.kinds] for name in self.measures]), np.int64)
 
     def _by_cell(self, rows: Booleans, of_exits: Floats | float, of_entries: Floats | float) -> Floats:

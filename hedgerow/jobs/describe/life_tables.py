@@ -18,7 +18,7 @@ from itertools import compress, product
 import numpy as np
 
 from hedgerow.counting.times import CENSORED, EVENTS
-from hedgerow.exchange.arithmetic import Half, Long, Reading, Secret, Span, plus, times
+from hedgerow.exchange.arithmetic import Half, Long, Reading, Secret, Span, jittered, plus, times
 from hedgerow.exchange.roles import Role
 from hedgerow.exchange.shuffling import MULTIPLIER_BITS, Factors, Shuffled
 from hedgerow.jobs.describe.event_tables import AT_RISK_BITS, POSITION_BITS, Counts, at_risk, from_here_on
@@ -224,8 +224,10 @@ class LifeTables:
                 for own in (self._of(role, "rows"), self._of(role, "positions"))
             )
             positions[1:] += rows[1:] // 4
-            shifts = 2.0 ** (_SHIFT_BITS - 1) * self._arithmetic.uniforms(role, "shifts", rows.shape[1:])
-            return np.vstack([rows[1:], heap.multiplied(role, "positions", positions, ()) + times(rows, shifts)])
+            widest, shape = rows << _SHIFT_BITS - 1, rows.shape[1:]
+            shifts = times(widest, self._arithmetic.uniforms(role, "shifts", shape))
+            shifts += jittered(widest, self._arithmetic.jitters(role, "shifts, jitters", shape)) - widest
+            return np.vstack([rows[1:], heap.multiplied(role, "positions", positions, ()) + shifts])
 
         span = Span(self._bits + _SHIFT_BITS, MULTIPLIER_BITS + POSITION_BITS)
         read = heap.show("positions", "the order of rows that share a cell", sums, (2 * len(movable) + 1,), span)
