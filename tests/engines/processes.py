@@ -1,8 +1,10 @@
 """Running a stock `flwr run` without calls home, and ending what it leaves behind."""
 
 import ctypes
+import shutil
 import subprocess
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
@@ -46,5 +48,7 @@ def stock_run(*words, **options):
         done = subprocess.run(["flwr", "run", *words], capture_output=True, text=True, timeout=600, **options)
         if "Failed to start local SuperLink within" not in done.stdout + done.stderr:
             break
+        # It is killed then, perhaps with its database half made, on which the next one would fail.
+        shutil.rmtree(Path(options["env"]["FLWR_HOME"], "local-superlink"))
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
