@@ -39,6 +39,11 @@ STUDIES = {
     "odds": {"target": "y", "method": "glm", "site-effects": "fixed", **COLUMNS},
     "hazards": {"target": "days", "event": "died", "method": "glm", **COLUMNS},
     "private": {"target": "y", "epsilon": 1, "codebook": "codebook.toml"},
+    "trees": {"target": "y", "method": "boosting", **COLUMNS},
+    "blend": {"target": "cost", "outcome": "number", "trees": True, "perturb": False, **SMALL["rvfl"], **COLUMNS},
+    "spline": {"target": "cost", "outcome": "number", "method": "glm", "spline": ["age"], **COLUMNS},
+    "derived": {"target": "y", "method": "glm", **COLUMNS, "derive": ["old=age>=55"], "use": ["dose", "old"]},
+    "mixed": {"target": "y", "method": "glm", "site-effects": "random", **COLUMNS},
 }
 
 
@@ -77,7 +82,9 @@ def store_studies():
     table = table.assign(cost=table.age + 9 * rate, visits=random.poisson(rate), days=random.geometric(rate / 50))
     table = table.assign(died=random.integers(2, size=150), y=table.y.mask(random.random(150) < 0.1, "yes"))
     Path("codebook.toml").write_text(TOML)
-    sites = pinned_sites(Path(), shares(table), {1: {"epsilon-budget": 2, "require-approval": True}})
+    rules = {place: {"require-noise": False} for place in range(3)}
+    rules[1] |= {"epsilon-budget": 2, "require-approval": True}
+    sites = pinned_sites(Path(), shares(table), rules)
     approve = SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: list(answer(Path("b"), None, True, True)))
     with patch.object(roster, "time", approve), patch("getpass.getuser", lambda: "hedgerow"):
         for name, config in STUDIES.items():
@@ -87,6 +94,27 @@ def store_studies():
     embedded.train(shares(table), {"target": "y", **SMALL["rvfl"], **COLUMNS}).save(Path("adapted"))
     hedgerow.load("adapted", site="site-1").predict_table("../new.csv").to_csv("adapted.csv", index=False)
     return STUDIES
+
+
+def store_memory():
+    """Sites that remember a run, and a criterion that differs from that run's by one person."""
+    table = patients(150)
+    sites = site_configs(Path(), shares(table), base={"require-approval": False})
+    config, (first, second) = {"job": "describe", "use": ["age", "ward"]}, sorted(table.dose)[60:62]
+    embedded.run_as_deployed(sites, config | {"where": f"dose>={first}"})
+    return config | {"where": f"dose>={second}"}
+
+
+def store_bounds():
+    """A model of few labels on related columns, and one with enough to bound the errors of its labels."""
+    table = patients(1500)
+    table = table.assign(**{f"assay {n}": table.dose + patients(1500, seed=n).dose / 2 for n in range(2, 8)})
+    table[:40].drop(columns="y").to_csv("new.csv", index=False)
+    for name, labels in ("few", 90), ("many", 1500):
+        config = {"target": "y", "folds": 2, "baselines": False, **SMALL["rvfl"]}
+        embedded.train(shares(table.assign(y=table.y[:labels])), config).save(Path(name))
+        hedgerow.load(name).predict_table("new.csv", max_error=0.05).to_csv(f"{name}.csv", index=False)
+    return {"few": 0.05, "many": 0.05}
 
 
 def store():
@@ -103,9 +131,10 @@ def store():
         model = hedgerow.load(method)
         runs[method] = {"config": config, "id": model.model_id, "probabilities": model.predict_proba(new).tolist()}
     expected = {"version": hedgerow.__version__, "runs": runs, "fingerprints": store_federation(sites)}
-    Path("studies").mkdir()
-    with chdir("studies"):
-        expected["studies"] = store_studies()
+    for part, store_part in ("studies", store_studies), ("memory", store_memory), ("bounds", store_bounds):
+        Path(part).mkdir()
+        with chdir(part):
+            expected[part] = store_part()
     Path("expected.json").write_text(json.dumps(expected))
 
 
