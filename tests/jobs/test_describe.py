@@ -14,6 +14,8 @@ from tests.jobs.cohorts import described, figures, hidden, visits
 from tests.outcomes.tables import table
 from tests.support import shares
 
+pytestmark = pytest.mark.slow
+
 
 def assert_exact(frame, by, cells):
     errors = cell_errors(frame, by, cells, {})
@@ -44,7 +46,6 @@ def test_a_table_without_a_small_cell_is_that_of_pandas_to_its_digits():
     assert assert_exact(kept, "home", cohort.site_cells)["shown"] > 90
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.extended) for seed in range(1, 4))])
 def test_so_it_is_of_skewed_tied_and_grouped_numbers(seed):
     random = np.random.default_rng(seed)
@@ -58,7 +59,6 @@ def test_so_it_is_of_skewed_tied_and_grouped_numbers(seed):
     assert_exact(frame, "arm", cohort.cells)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("keys", [{"perturb": False}, {"min-category-count": 1}])
 def test_so_it_is_without_noise_or_a_floor(keys):
     frame = visits()[["arm", "change"]]
@@ -81,7 +81,6 @@ def test_standardised_differences_are_the_textbook_ones():
     assert found["ward"] == pytest.approx(np.sqrt((first - second) @ np.linalg.solve(spread, first - second)), abs=1e-3)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "site", "by"),
     [
@@ -136,7 +135,6 @@ def test_what_cannot_be_described_is_refused(keys, message):
         described([visits(90).assign(patient_id=np.arange(90) // 3)], **keys)
 
 
-@pytest.mark.slow
 def test_the_command_writes_a_folder_in_which_text_stays_text(command):
     frame = table("survival", 200).assign(ward=lambda own: own["ward"].replace({"north": "=cmd()", "east": "<b>x"}))
     frame.rename(columns={"dose": "@dose<i>"}).to_csv("rows.csv", index=False)
@@ -178,7 +176,6 @@ def test_a_rounded_table_has_the_true_counts_rounded_and_the_true_quartiles(keys
     assert assert_near(frame, "arm", cohort.cells, step // 2)["means"] <= 0.501
 
 
-@pytest.mark.slow
 def test_a_narrow_subgroup_far_from_the_rest_and_a_large_one_get_the_digits_that_they_need():
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"arm": np.repeat(list("abc"), [1500, 60, 2600])})

@@ -18,6 +18,8 @@ from hedgerow.report.cautions import cautions, miscalibrated_sites
 from tests.jobs.joining_studies import ALIKE, FUTILE, USEFUL, Study, shared_slopes
 from tests.support import patients, site_configs
 
+pytestmark = pytest.mark.slow
+
 KEYS = {"target": "y", "method": "glm"}
 
 
@@ -30,7 +32,6 @@ def useful():
     return train(USEFUL.draw(0), KEYS).metrics
 
 
-@pytest.mark.slow
 def test_small_sites_with_one_truth_gain():
     joining, adapted = useful()["joining"]["y"], useful()["adapted"]["y"]
     assert headline(useful()).startswith("Yes, for the sites taken together")
@@ -60,7 +61,6 @@ def test_recognising_the_site_is_no_gain():
     assert not headline(metrics).startswith("Yes")
 
 
-@pytest.mark.slow
 def test_tiny_sites_that_only_pool_their_event_rate_gain_nothing():
     metrics = train(Study((6,) * 12, 2, shared_slopes(0)).draw(0), KEYS | {"folds": 2, "site-effects": "none"}).metrics
     assert metrics["adapted"]["y"]["against"]["own"]["differences"]["log_loss"]["value"] < 0
@@ -74,7 +74,6 @@ def test_one_row_of_a_third_class_does_not_make_a_good_model_a_guess():
     assert train(frames, KEYS | {"min-category-count": 1, "folds": 3}).metrics["joining"]["y"]["informative"]
 
 
-@pytest.mark.slow
 def test_a_site_with_a_bent_truth_gets_a_real_model():
     metrics = train(FUTILE["An interaction at one site, noise at the other"].draw(0), KEYS).metrics
     own = metrics["joining"]["y"]["sites"]["site-00"]["own_rows"]
@@ -96,7 +95,6 @@ def test_a_richer_model_is_tried_where_the_errors_have_a_pattern(bend, least, mo
     assert least <= tried <= most
 
 
-@pytest.mark.slow
 def test_a_masked_deployment_gives_the_rehearsals_verdict(tmp_path):
     frames = list(ALIKE.draw(1).values())[:3]
     keys, allowing = KEYS | {"folds": 3, "perturb": False}, {place: {"require-noise": False} for place in range(3)}
@@ -112,7 +110,6 @@ def test_a_masked_deployment_gives_the_rehearsals_verdict(tmp_path):
             )
 
 
-@pytest.mark.slow
 def test_sites_that_lack_classes_gain_on_everyones_rows_and_adapt_to_their_own():
     metrics = train([patients(450, classes=6)], KEYS | {"sites": 3, "split": "label-skew", "folds": 2}).metrics
     assert [site["all_rows"]["verdict"] for site in metrics["joining"]["y"]["sites"].values()] == ["gain"] * 3
@@ -131,7 +128,6 @@ def test_a_miscalibrated_site_is_named_with_the_remedy():
     assert not [each for each in cautions(useful()) if "miscalibrated" in each]
 
 
-@pytest.mark.slow
 def test_a_small_site_without_events_does_not_make_the_verdict_mixed():
     frames = USEFUL.draw(0)
     frames["site-04"]["y"] = 0
@@ -141,7 +137,6 @@ def test_a_small_site_without_events_does_not_make_the_verdict_mixed():
     assert joining["verdict"] not in ("mixed", "loss")
 
 
-@pytest.mark.slow
 def test_a_small_site_whose_counts_are_all_zero_decides_nothing():
     frames, generator = ALIKE.draw(0), np.random.default_rng(0)
     for frame in frames.values():
